@@ -65,7 +65,7 @@ class Tracker(ABC):
         self._step(position, outputs, row, dt_s)
         position.resets = self.resets
         if (limit := self.info.calibration.strangeness_limit) is not None:
-            excess = log_ratio(float(outputs["strangeness"][row, 0]), limit)
+            excess = log_ratio(outputs["strangeness"].item(row), limit)
             self._strangeness = excess + math.exp(-dt_s / _FAMILIARITY_TIME_S) * (self._strangeness - excess)
             if self._strangeness > 0:
                 position.status, position.detail = "unfamiliar", UNFAMILIAR

@@ -22,24 +22,27 @@ class MotionSensor:
     def __init__(self) -> None:
         self._past: list[NDArray[np.float32]] = []
         self._old = np.empty((0, 0), np.float32)
-        self._known = np.zeros(1, bool)  # which amplitudes have ever been among the old ones
+        self._unknown = np.ones(1, np.float32)  # 1 for amplitudes that have never been among the old ones
         self._since_kept_s = math.inf
         self._change = self._motion = 0.0
 
     def update(self, amplitudes: NDArray[np.float32], dt_s: float) -> float:
         """From near 0 for standing still, up to 1. Amplitudes that were not measured are 0."""
         self._since_kept_s += dt_s
-        shared = self._old * amplitudes > 0 if self._past else None
-        if shared is not None and (counts := shared.sum(1)).any():
-            squares = (np.square(self._old - amplitudes) * shared).sum(1)
-            change = math.sqrt((squares[counts > 0] / counts[counts > 0]).min())
-            # One packet that an interferer hit is not motion.
-            self._motion = min(1.0, (min(change, self._change) - _STILL) / (_MOVING - _STILL))
-            self._change = change
-        # A receiver that has just joined brings new evidence, even of a transmitter that stands still.
-        joined = shared is not None and bool(((amplitudes > 0) > self._known).any())
-        if self._since_kept_s >= _KEEP_EVERY_S and amplitudes.any():
-            self._past = [*self._past[1 - _KEPT :], amplitudes]
+        joined = False
+        if self._past:
+            shared = np.sign(self._old * amplitudes)
+            changes = (self._old - amplitudes) * shared
+            sums = zip(np.vecdot(changes, changes).tolist(), np.vecdot(shared, shared).tolist(), strict=True)
+            if squares := [total / count for total, count in sums if count]:
+                change = math.sqrt(min(squares))
+                # One packet that an interferer hit is not motion.
+                self._motion = min(1.0, (min(change, self._change) - _STILL) / (_MOVING - _STILL))
+                self._change = change
+            # A receiver that has just joined brings new evidence, even of a transmitter that stands still.
+            joined = bool(self._unknown @ amplitudes)
+        if self._since_kept_s >= _KEEP_EVERY_S and np.count_nonzero(amplitudes):
+            self._past = [*self._past[1 - _KEPT :], amplitudes.copy()]  # a view would pin its whole batch
             self._old, self._since_kept_s = np.array(self._past[:-_TOO_RECENT] or self._past[:2]), 0.0
-            self._known = self._known | self._old.any(0)
+            self._unknown = self._unknown * ~self._old.any(0)
         return 1.0 if joined else max(self._motion, _LEAST_MOTION)
