@@ -1,5 +1,6 @@
 """A model file, loaded and ready to run."""
 
+from bisect import bisect_right
 from collections import Counter
 from os import PathLike
 from pathlib import Path
@@ -16,7 +17,8 @@ from csiloc_proto.errors import CsilocError
 from csiloc_proto.frames import Frames
 from csiloc_proto.model_file import ModelInfo, read_model
 
-_BATCH_ROWS = (32, 2, 1)  # a tracked step runs two rows: the packet's own, and the pooled one
+_BATCH_ROWS = (1, 2, 8, 32)  # a tracked step runs two rows: the packet's own, and the pooled one
+_MOST_PADDING = 1.5
 
 
 class Network:
@@ -27,20 +29,24 @@ class Network:
         signature = self._interpreter.get_signature_runner()
         inputs, outputs = signature.get_input_details(), signature.get_output_details()
         del signature  # the interpreter refuses to run while anything else refers to its tensors
-        self._inputs = {name: tensor["index"] for name, tensor in inputs.items()}
-        self._outputs = {name: tensor["index"] for name, tensor in outputs.items()}
         for tensor in inputs.values():
             self._interpreter.resize_tensor_input(tensor["index"], [rows, tensor["shape"][1]])
         with native_notes_hidden():
             self._interpreter.allocate_tensors()
+        views = {name: self._interpreter.tensor(tensor["index"]) for name, tensor in inputs.items()}
+        self._features, self._present = views["features"], views.get("present")
+        self._outputs = {name: self._interpreter.tensor(tensor["index"]) for name, tensor in outputs.items()}
+        for view in views.values():
+            view().fill(0)  # rows that are never used are still run
 
     def __call__(self, features: NDArray[np.float32]) -> Outputs:
-        present = np.isfinite(features)
-        self._interpreter.set_tensor(self._inputs["features"], np.where(present, features, 0))
-        if "present" in self._inputs:
-            self._interpreter.set_tensor(self._inputs["present"], present.astype(np.float32))
+        """For any number of rows up to its size."""
+        count, present = len(features), np.isfinite(features)
+        self._features()[:count] = np.where(present, features, 0)
+        if self._present:
+            self._present()[:count] = present
         self._interpreter.invoke()
-        return {name: self._interpreter.get_tensor(index) for name, index in self._outputs.items()}
+        return {name: view()[:count].copy() for name, view in self._outputs.items()}
 
 
 class Model:
@@ -68,12 +74,12 @@ class Model:
     def infer(self, features: NDArray[np.float32]) -> Outputs:
         """Run the network on `[n, featurize.width]`, where n is at least 1."""
         parts = []
-        for rows in _BATCH_ROWS:
-            while len(features) >= rows:
-                if rows not in self._networks:
-                    self._networks[rows] = Network(self._flatbuffer, rows)
-                parts.append(self._networks[rows](features[:rows]))
-                features = features[rows:]
+        while len(features):
+            rows = _BATCH_ROWS[bisect_right(_BATCH_ROWS, _MOST_PADDING * len(features)) - 1]
+            if rows not in self._networks:
+                self._networks[rows] = Network(self._flatbuffer, rows)
+            parts.append(self._networks[rows](features[:rows]))
+            features = features[rows:]
         if len(parts) == 1:
             return parts[0]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -1,15 +1,13 @@
 """The locator's logic, with no sockets and no clocks: live running, replay and `locate` all use it."""
 
-from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import count
 
 import numpy as np
-from numpy.typing import NDArray
 
-from csiloc_edge.locator.align import Packets
+from csiloc_edge.locator.follower import Follower, Step
 from csiloc_edge.locator.intake import Intake
-from csiloc_edge.locator.lone import new_aligner
 from csiloc_edge.locator.model import Model
 from csiloc_edge.locator.settings import LocatorSettings
 from csiloc_edge.locator.tracking import new_tracker
@@ -23,101 +21,6 @@ _BLOCK_FRAMES = 512  # bounds the memory that one large batch takes
 _MISMATCH_EVERY_NS = 1_000_000_000
 
 
-class _Follower:
-    """All that is kept about one transmitter."""
-
-    def __init__(
-        self, name: str, model: Model, settings: LocatorSettings, track: bool, skipped: Counter[str]
-    ) -> None:
-        self.name, self._model, self._track = name, model, track
-        self.aligner = new_aligner(len(model.info.receivers), skipped)
-        self.tracker = new_tracker(model.info, settings.max_half_axis_m)
-        self.features: list[Features] | None = [] if settings.publish_features else None
-        self.misfits_since_ns: dict[str, int] = {}  # per receiver, since the last frame that fitted
-        self._period_ns = round(1e9 / settings.rate_hz) if track and settings.rate_hz else 0
-        self._epoch, self._step_ns = -1, 0
-        # Packets since the last step.
-        self._pool_ns: list[int] = []
-        self._pool = np.empty((0, model.featurize.width), np.float32)
-
-    def is_due(self, packet: tuple[int, int] | None) -> bool:
-        """Whether a packet of this epoch and time would give a position."""
-        return packet is not None and (
-            packet[0] != self._epoch or packet[1] >= self._step_ns + self._period_ns
-        )
-
-    def advance(self) -> list[Position]:
-        # Packets between outputs are left with the aligner, so that they are featurized in one batch.
-        if not self.is_due(self.aligner.ready) or (packets := self.aligner.take()) is None:
-            return []
-        features = self._model.featurize(packets)
-        if self.features is not None:
-            times, values = packets.time_ns.tobytes(), features.tobytes()
-            recipe = self._model.info.recipe
-            self.features.append(Features(transmitter=self.name, recipe=recipe, time_ns=times, values=values))
-        epochs = packets.epoch.tolist()
-        positions, start = [], 0
-        while start < len(epochs):
-            stop = bisect_right(epochs, epochs[start])
-            positions += self._follow(packets, features, start, stop)
-            start = stop
-        return positions
-
-    def _follow(
-        self, packets: Packets, features: NDArray[np.float32], start: int, stop: int
-    ) -> list[Position]:
-        """Step the tracker through packets `start:stop`, which share an epoch."""
-        if (epoch := int(packets.epoch[start])) != self._epoch:
-            self.tracker.restart()
-            self._epoch, self._step_ns = epoch, int(packets.time_ns[start]) - self._period_ns
-            self._pool_ns, self._pool = [], self._pool[:0]
-        carried = len(self._pool_ns)
-        times_ns = self._pool_ns + packets.time_ns[start:stop].tolist()
-        features = np.concatenate([self._pool, features[start:stop]]) if carried else features[start:stop]
-
-        # Each step is one packet's own estimate, and the mean features of the last period for the track.
-        steps: list[tuple[int, int]] = []  # packet, and the row of the network's input that the track uses
-        pooled, first = [], 0
-        while (at := bisect_left(times_ns, self._step_ns + self._period_ns, first)) < len(times_ns):
-            self._step_ns = times_ns[at]
-            first = bisect_right(times_ns, self._step_ns - self._period_ns, first, at)
-            if first < at:
-                pooled.append(_mean_of_measured(features[first : at + 1]))
-            steps.append((at, -len(pooled) if first < at else len(steps)))
-            first = at + 1
-        self._pool_ns, self._pool = times_ns[first:], features[first:]
-        if not steps:
-            return []
-
-        own = features if len(steps) == len(features) else features[[at for at, _ in steps]]
-        outputs = self._model.infer(np.concatenate([own, pooled[::-1]]) if pooled else own)
-        estimates = self.tracker.estimates({name: rows[: len(steps)] for name, rows in outputs.items()})
-        positions = []
-        for (at, row), estimate in zip(steps, estimates, strict=True):
-            packet = start + at - carried
-            position = Position(
-                transmitter=self.name,
-                status="acquiring",
-                frame=self._model.info.frame,
-                time_ns=times_ns[at],
-                utc_ns=int(packets.utc_ns[packet]),
-                receivers=sum(packets.heard[packet].tolist()),
-                model=self._model.identifier,
-                raw=estimate,
-            )
-            if self._track:
-                self.tracker.update(position, outputs, row)
-            positions.append(position)
-        return positions
-
-
-def _mean_of_measured(features: NDArray[np.float32]) -> NDArray[np.float32]:
-    present = np.isfinite(features)
-    with np.errstate(invalid="ignore"):  # 0/0 is the NaN that stands for "never measured"
-        mean: NDArray[np.float32] = np.where(present, features, 0).sum(0) / present.sum(0, dtype=np.float32)
-    return mean
-
-
 class Locator:
     """Frames in, positions out. The result depends only on the order of the frames.
 
@@ -129,14 +32,14 @@ class Locator:
         self.skipped: Counter[str] = Counter()
         self.features: list[Features] = []  # fills only with `publish_features`; the caller empties it
         self._intake = Intake(model.info.receivers, self.skipped)
-        self._followers: dict[str, _Follower] = {}
-        self._holding: dict[str, _Follower] = {}
+        self._followers: dict[str, Follower] = {}
+        self._holding: dict[str, Follower] = {}
         self._resets: dict[str, int] = {}  # of finished tracks, so that a count never goes back
         self._leftovers: list[Position] = []
 
     def push(self, batches: Iterable[Frames]) -> list[Position]:
         positions, self._leftovers = self._leftovers, []
-        touched: dict[str, _Follower] = {}
+        touched: dict[str, Follower] = {}
         unprocessed = 0
         for frames in batches:
             if (follower := self._follower(frames)) is None:
@@ -192,30 +95,54 @@ class Locator:
         follower = self._followers.get(transmitter)
         return follower.tracker.likelihood(transmitter) if follower else None
 
-    def _follower(self, frames: Frames) -> _Follower | None:
+    def _follower(self, frames: Frames) -> Follower | None:
         name = frames.transmitter
         if name not in self._followers:
             if len(self._followers) >= MAX_TRANSMITTERS:
                 self.skipped[f"past the limit of {MAX_TRANSMITTERS} transmitters"] += len(frames)
                 return None
-            self._followers[name] = _Follower(name, self.model, self._settings, self._track, self.skipped)
-            self._followers[name].tracker.resets = self._resets.pop(name, 0)
+            tracker = new_tracker(self.model.info, self._settings.max_half_axis_m)
+            tracker.resets = self._resets.pop(name, 0)
+            rate_hz = self._settings.rate_hz
+            period_ns = round(1e9 / rate_hz) if self._track and rate_hz else 0
+            self._followers[name] = Follower(name, self.model, tracker, period_ns, self.skipped)
         return self._followers[name]
 
-    def _advance(self, followers: Iterable[_Follower]) -> list[Position]:
-        positions = []
+    def _advance(self, followers: Collection[Follower]) -> list[Position]:
+        """Transmitters share the featurizer's and the network's calls, which cost more than their rows."""
+        steps: list[Step] = []
+        if taken := {follower: packets for follower in followers if (packets := follower.take())}:
+            features = self.model.featurize(*taken.values())
+            for follower, packets in taken.items():
+                own, features = features[: len(packets.time_ns)], features[len(packets.time_ns) :]
+                steps += follower.steps(packets, own)
+                if self._settings.publish_features:
+                    times, recipe = packets.time_ns.tobytes(), self.model.info.recipe
+                    self.features.append(
+                        Features(transmitter=follower.name, recipe=recipe, time_ns=times, values=own.tobytes())
+                    )
         for follower in followers:
-            positions += follower.advance()
-            if follower.features:
-                self.features += follower.features
-                follower.features.clear()
             if follower.is_due(follower.aligner.held):
                 self._holding[follower.name] = follower
             else:
                 self._holding.pop(follower.name, None)
-        return positions
+        return self._locate(steps) if steps else []
 
-    def _mismatch(self, follower: _Follower, frames: Frames, detail: str) -> list[Position]:
+    def _locate(self, steps: list[Step]) -> list[Position]:
+        """Each position gets its packet's own estimate. The track takes the pooled one, where there is one."""
+        rows = [step.own for step in steps] + [step.pooled for step in steps if step.pooled is not None]
+        outputs = self.model.infer(np.array(rows))
+        estimates = steps[0].tracker.estimates({name: values[: len(steps)] for name, values in outputs.items()})
+        pooled_rows = count(len(steps))
+        for row, (position, tracker, restarts, _, pooled) in enumerate(steps):
+            position.raw = estimates[row]
+            if restarts:
+                tracker.restart()
+            if self._track:
+                tracker.update(position, outputs, row if pooled is None else next(pooled_rows))
+        return [step.position for step in steps]
+
+    def _mismatch(self, follower: Follower, frames: Frames, detail: str) -> list[Position]:
         """Say so at once if nothing has ever fitted, and then after each second in which nothing does."""
         positions, since = [], follower.misfits_since_ns
         for time_ns, utc_ns in zip(frames.time_ns.tolist(), frames.utc_ns.tolist(), strict=True):

@@ -79,17 +79,19 @@ class Featurizer:
             alike.setdefault(replace(receiver, name=""), []).append(index)
         self._alike = list(alike.values())
 
-    def __call__(self, packets: Packets) -> NDArray[np.float32]:
-        """`[n, width]`"""
-        features = np.full((len(packets.time_ns), self.width), np.nan, np.float32)
+    @np.errstate(all="ignore")  # senseless CSI gives NaN, which is "not measured"
+    def __call__(self, *batches: Packets) -> NDArray[np.float32]:
+        """`[n, width]`, for one batch after the other."""
+        heard = batches[0].heard if len(batches) == 1 else np.concatenate([batch.heard for batch in batches])
+        features = np.full((len(heard), self.width), np.nan, np.float32)
         # For a few frames the cost is all in the calls, so receivers that are alike share them.
         for alike in self._alike:
-            heard = [(index, frames) for index in alike if (frames := packets.frames[index]) is not None]
-            if not heard:
+            if not (parts := [part for index in alike for batch in batches if (part := batch.frames[index])]):
                 continue
-            with np.errstate(all="ignore"):  # senseless CSI gives NaN, which is "not measured"
-                rows = self._recipe(concatenate([frames for _, frames in heard]), self._receivers[alike[0]])
-            for index, frames in heard:
-                features[packets.heard[:, index], self.columns[index]] = rows[: len(frames)]
-                rows = rows[len(frames) :]
+            rows = self._recipe(concatenate(parts), self._receivers[alike[0]])
+            if len(self._receivers) == 1:
+                return rows
+            for index in alike:
+                count = np.count_nonzero(packets := heard[:, index])
+                features[packets, self.columns[index]], rows = rows[:count], rows[count:]
         return features
