@@ -16,6 +16,7 @@ from csiloc_bus.status import Reporter
 from csiloc_bus.subscriber import Subscriber
 from csiloc_edge.locator.backlog import Backlog
 from csiloc_edge.locator.freshness import SILENT_S, Freshness
+from csiloc_edge.locator.heap import keep_scratch_memory
 from csiloc_edge.locator.model import Model
 from csiloc_edge.locator.pipeline import Locator, Token
 from csiloc_edge.locator.settings import LocatorSettings
@@ -246,5 +247,6 @@ def run_locator(
         Publisher(bus) as publisher,
     ):
         service = _Service(settings, transmitters, subscriber, publisher)
+        keep_scratch_memory()
         while not (stop and stop.is_set()):
             service.turn()
