@@ -178,8 +178,9 @@ def test_the_short_cut_for_one_receiver_agrees_with_the_aligner(steps, size):
     assert (lone.time_ns.tolist(), lone.epoch.tolist()) == (general.time_ns.tolist(), general.epoch.tolist())
 
 
-def test_shedding_different_frames_at_each_receiver_leaves_the_timeline_true():
-    sent, rng = traffic(6), np.random.default_rng(0)
+@pytest.mark.parametrize("rate_hz", [1850, 8000])  # at the second, numbers wrap twice a second
+def test_shedding_different_frames_at_each_receiver_leaves_the_timeline_true(rate_hz):
+    sent, rng = traffic(6, rate_hz), np.random.default_rng(0)
     batches = arriving([heard(name, sent, 100 * i) for i, name in enumerate("abc")], 8)
     kept = batches[:30] + [batch for batch in batches[30:] if rng.random() < 0.3]
     kept[30:] = sorted(

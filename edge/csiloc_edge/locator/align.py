@@ -25,6 +25,7 @@ _HISTORY_NS = 1_000_000_000
 _HISTORY_PACKETS = SEQUENCE_MODULUS // 2  # so that history never holds a whole wrap
 _MISSES_UNTIL_ABSENT = 3
 _DOUBTS_UNTIL_UNTIED = 4
+_QUICKEST_WRAP_NS = 200_000_000  # at 20,000 packets a second
 _DRIFT_GAIN = 8  # each match corrects a clock by one part in this many of its error
 _NEVER = -(2**63)
 _by_time = attrgetter("time_ns")
@@ -51,6 +52,7 @@ class _Clock:
     epoch: int = -1
     own_ns: int = _NEVER  # its newest frame, on its own clock
     head_ns: int = _NEVER  # the same, on the timeline
+    matched_ns: int = _NEVER  # where its own clock stood at its last match
     doubts: int = 0
     misses: int = 0
     missing_since_ns: int = 0
@@ -222,9 +224,13 @@ class Aligner:
         error_ns = packet.time_ns - time_ns
         junior, sign = (clock, 1) if clock.rank > packet.clock.rank else (packet.clock, -1)
         if abs(error_ns) > window_ns:
-            junior.doubts += sequence != NO_SEQUENCE
+            # Where frames are missing, history can reach a whole wrap back. That is no reason to doubt
+            # clocks that have just agreed.
+            since_ns = max(each.own_ns - each.matched_ns for each in (clock, packet.clock))
+            junior.doubts += sequence != NO_SEQUENCE and not since_ns < _QUICKEST_WRAP_NS < abs(error_ns)
             return None
         clock.doubts = packet.clock.doubts = 0
+        clock.matched_ns, packet.clock.matched_ns = clock.own_ns, packet.clock.own_ns
         if junior.offset_ns is not None:
             # A receiver that leads has placed many frames with its present offset; they must not add up.
             leading = len(self._pending) if junior is not clock else 1
