@@ -50,7 +50,7 @@ class CaptureReader:
             if self.format in CONTAINERS:
                 yield from CONTAINERS[self.format].read(self.path, self.skipped)
                 return
-            decoder = new_decoder(self.format, in_order)
+            decoder = new_decoder(self.format, in_order, looks_ahead=True)
             self.skipped = decoder.skipped
             if at_once and os.fstat(file.fileno()).st_size > CHUNK_BYTES:
                 yield from decoder.feed(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))

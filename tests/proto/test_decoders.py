@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from csiloc_proto.capture import read_capture
 from csiloc_proto.errors import CsilocError
 from csiloc_proto.formats import causes
 from csiloc_proto.formats.columns import joined
@@ -67,6 +68,19 @@ def test_a_torn_log_joined_to_another_gives_the_whole_frames_of_both(format, chu
     first, skipped = decode(torn)
     assert skipped[causes.TORN_END] == 1
     assert rows(decode(torn + log, chunk_bytes)[0]) == sorted(rows(first) + rows(decode(log)[0]))
+
+
+@pytest.mark.parametrize("format, opening_bytes", [("intel5300", 33), ("nexmon", 24)])
+def test_a_file_torn_in_its_last_csi_and_joined_gives_no_wrong_frame(format, opening_bytes, tmp_path):
+    log, path = b"".join(RECORDS[format]), tmp_path / "joined"
+    whole = rows(decode(b"".join(RECORDS[format][:-1]))[0]) + rows(decode(log)[0])
+    for missing in set(range(1, 70)) - {opening_bytes}:  # an exact fit leaves every length right
+        path.write_bytes(log[:-missing] + log)
+        capture = read_capture(path)
+        assert rows(capture.batches) == sorted(whole), missing
+        assert capture.skipped[causes.TORN_END] == 1
+    path.write_bytes(log + log)
+    assert rows(read_capture(path).batches) == sorted(2 * rows(decode(log)[0]))
 
 
 @each_format

@@ -43,6 +43,7 @@ _HEADER = fields(
 )
 _BEFORE_CSI = _HEADER.itemsize - 2  # what the length counts besides the CSI
 _ANCHOR = re.compile(rb"\xbb(?=.{8}[\x01-\x03]{2}.{10})", re.DOTALL)
+_FRAME = re.compile(bytes([FRAME_CODE]))
 _SIZES = struct.Struct("<2B9x2B6xH")
 _RSSI_DBM = np.arange(256, dtype=np.float32) - RSSI_OFFSET_DB
 _RSSI_DBM[0] = np.nan
@@ -83,6 +84,13 @@ class IntelDecoder(RecordDecoder[Framing]):
 
     def _find(self, data: Bytes, start: int) -> tuple[int, Framing] | None:
         return find_record(data, start)
+
+    def _log_start(self, data: Bytes, place: int) -> int:
+        """In monitor mode, the packet itself is logged before its CSI."""
+        for code in _FRAME.finditer(data, self._search + 2, place):
+            if code.start() + int.from_bytes(data[code.start() - 2 : code.start()]) == place:
+                return code.start() - 2
+        return place
 
     def _resume(self, data: Bytes) -> Framing | None:
         """Step over a record of a rare code, without trusting it: noise often looks like one."""

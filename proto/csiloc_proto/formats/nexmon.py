@@ -33,7 +33,7 @@ from csiloc_proto.formats.columns import (
 )
 from csiloc_proto.formats.decoder import Bytes
 from csiloc_proto.formats.nexmon_tones import CHIP_NUMBERS, TONE_BYTES, TONES, unpack_tones
-from csiloc_proto.formats.pcap import UDP_BYTES, PcapFraming, find_record
+from csiloc_proto.formats.pcap import UDP_BYTES, PcapFraming, file_start, find_record
 from csiloc_proto.formats.records import RecordDecoder
 from csiloc_proto.frames import NO_SEQUENCE, Frames, RadioSetup
 
@@ -100,6 +100,9 @@ class NexmonDecoder(RecordDecoder[PcapFraming]):
 
     def _find(self, data: Bytes, start: int) -> tuple[int, PcapFraming] | None:
         return find_record(data, start)
+
+    def _log_start(self, data: Bytes, place: int) -> int:
+        return file_start(data, place)
 
     def _read(
         self, data: Bytes, starts: NDArray[np.intp], heads: NDArray[np.void], framing: PcapFraming

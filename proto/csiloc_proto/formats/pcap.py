@@ -65,6 +65,12 @@ def find_record(data: Bytes, start: int = 0) -> tuple[int, PcapFraming] | None:
     return None
 
 
+def file_start(data: Bytes, packet: int) -> int:
+    """Where the file's header begins, if there is one just before this packet."""
+    header = packet - FILE_HEADER_BYTES
+    return header if header >= 0 and _ANCHOR.match(data, header) else packet
+
+
 def _first_packet(data: Bytes, place: int) -> tuple[int, PcapFraming] | None:
     if place + FILE_HEADER_BYTES > len(data):
         return None

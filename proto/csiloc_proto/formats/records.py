@@ -20,6 +20,7 @@ SEARCH_TAIL_BYTES = 128  # holds any header that a search found cut short
 PAST_START_BYTES = 12  # a search from this far into a record does not find the same record again
 MOST_RECORDS = 4096  # chained before their headers are checked
 FEWEST_RECORDS = 16  # the same just after damage, where more damage is likely
+LOOK_AHEAD_BYTES = 8192  # holds any record, and the header behind it
 LONG_RUN = 64  # of equal lengths; a shorter one is chained faster one by one
 
 
@@ -66,6 +67,8 @@ class RecordDecoder(ABC, Generic[F]):
 
     # Where this is off, a batch may be sorted by its number of streams first, and only then by time.
     in_order = True
+    # Where this is on, what follows a record can show that it was torn. A live stream cannot wait for that.
+    looks_ahead = False
 
     def __init__(self) -> None:
         self.skipped: Counter[str] = Counter()
@@ -86,6 +89,10 @@ class RecordDecoder(ABC, Generic[F]):
         self, data: Bytes, starts: NDArray[np.intp], heads: NDArray[np.void], framing: F
     ) -> Iterable[Frames]:
         """The frames in whole records."""
+
+    def _log_start(self, data: Bytes, place: int) -> int:
+        """Where a log would begin whose first record that `_find` knows is at `place`."""
+        return place
 
     def _ignored_bytes(self, heads: NDArray[np.void]) -> int:
         """How much at the end of the last record is not read, and so may hold anything."""
@@ -137,6 +144,11 @@ class RecordDecoder(ABC, Generic[F]):
         self._due, self._search = place, place + PAST_START_BYTES
         return self._framing
 
+    def _straddling(self, data: Bytes, end: int) -> tuple[int, F] | None:
+        """The first record of a log that begins just before `end`."""
+        found = self._find(data, self._search)
+        return found if found and self._log_start(data, found[0]) < end else None
+
     def _follow(self, data: Bytes, framing: F, most: int) -> tuple[NDArray[np.intp], NDArray[Any]]:
         """Starts and raw headers of the whole records from `_due` on. Damage clears `_framing`."""
         size = framing.header.itemsize
@@ -164,8 +176,11 @@ class RecordDecoder(ABC, Generic[F]):
         # A record that was cut off has the start of the next log in it, as when logs are joined with `cat`.
         # Looking inside, and not waiting for what follows, lets a live record leave at once. One that a sound
         # header already follows is spared the search, which costs as much as decoding it.
-        inside = memoryview(data)[: self._due - self._ignored_bytes(heads)]
-        if not confirmed and (intruder := self._find(inside, self._search)):
+        end = self._due - self._ignored_bytes(heads)
+        intruder = None if confirmed else self._find(memoryview(data)[:end], self._search)
+        if not intruder and not self._framing and self.looks_ahead:
+            intruder = self._straddling(memoryview(data)[: end + LOOK_AHEAD_BYTES], end)
+        if intruder:
             self.skipped[TORN_END] += 1
             self._framing, self._due = None, intruder[0]
             return starts[:-1], heads[:-1]

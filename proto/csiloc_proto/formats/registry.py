@@ -50,18 +50,19 @@ CONTAINERS = {
 FORMATS: dict[str, Stream | Container] = {**STREAMS, **CONTAINERS}
 
 
-def new_decoder(format: str | None, in_order: bool = True) -> Decoder:
+def new_decoder(format: str | None, in_order: bool = True, looks_ahead: bool = False) -> Decoder:
     """A decoder for the named format, or for whichever the stream turns out to be in.
 
     A caller that wants one shape only can do without `in_order`, and then cut it out with no copy.
+    One that `looks_ahead` finds more damage, in a way that depends on the chunks; that suits a file.
     """
     if format is None:
-        return Recogniser(in_order)
+        return Recogniser(in_order, looks_ahead)
     if format not in STREAMS:
         raise CsilocError(f"cannot decode a stream as `{format}`; choose one of {', '.join(STREAMS)}")
     decoder = STREAMS[format].decoder()
     if isinstance(decoder, RecordDecoder):
-        decoder.in_order = in_order
+        decoder.in_order, decoder.looks_ahead = in_order, looks_ahead
     return decoder
 
 
@@ -78,8 +79,8 @@ def recognise_stream(data: Bytes) -> str | None:
 class Recogniser:
     """A `Decoder` that waits for the first record of a known format, and then decodes that format."""
 
-    def __init__(self, in_order: bool) -> None:
-        self._in_order = in_order
+    def __init__(self, in_order: bool, looks_ahead: bool) -> None:
+        self._options = in_order, looks_ahead
         self.skipped: Counter[str] = Counter()
         self.format: str | None = None
         self._decoder: Decoder | None = None
@@ -92,7 +93,7 @@ class Recogniser:
             if self.format is None:
                 self._head = bytes(data[-LOOK_BYTES:])
                 return []
-            self._decoder, self._head = new_decoder(self.format, self._in_order), b""
+            self._decoder, self._head = new_decoder(self.format, *self._options), b""
             self._decoder.skipped = self.skipped
         return self._decoder.feed(data)
 
