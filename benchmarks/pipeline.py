@@ -6,6 +6,7 @@ method, on the simulated room. Processor time and memory are those of the agent,
 
 import contextlib
 import functools
+import math
 import statistics
 import subprocess
 import tempfile
@@ -23,6 +24,7 @@ import zmq
 from benchmarks.table import Row, show
 from csiloc_edge.locator.backlog import SHED
 from csiloc_edge.locator.model import Network
+from csiloc_proto.frames import SEQUENCE_MODULUS
 from csiloc_proto.messages import Position
 from csiloc_sim import DEMO_MODEL
 from csiloc_sim.survey import walks, write_survey
@@ -32,6 +34,7 @@ from tests.support.processes import csiloc
 FLOOD_HZ = 1850
 _RUNS = 3
 _SETTLE_S = 3.0
+_FLIGHT_S = 15.0
 _PEER_BATCH = 64
 
 
@@ -203,7 +206,8 @@ def overload() -> Row:
     """Tracking every packet makes the locator the bottleneck, at a rate that this process can double."""
     every_packet = "rate_hz = 0\n"
     capacity_hz, _ = flat_out(Traffic(FLOOD_HZ, ["south"]), 5000, every_packet)
-    traffic = Traffic(2 * capacity_hz, ["south"])
+    laps = math.ceil(_FLIGHT_S * 2 * capacity_hz / SEQUENCE_MODULUS)  # one receiver needs motion for a fix
+    traffic = Traffic(2 * capacity_hz, ["south"], laps * SEQUENCE_MODULUS)
     with site(["south"], every_packet) as rig:
         with rig.flow(traffic) as written_at:
             onset, lasting = rig.during(_SETTLE_S), rig.during(12)
@@ -212,7 +216,10 @@ def overload() -> Row:
         lost, shed = rig.written - status.handled, status.skipped.get(SHED, 0)
         locator_mb = peak_mb(rig, "locator")
     fixes_ms = delays_ms([pair for pair in onset + lasting if pair[1].status == "fix"], traffic, written_at)
-    worst, oldest = np.percentile(delays_ms(lasting, traffic, written_at), 99), max(fixes_ms, default=0)
+    worst, oldest = (
+        np.percentile(delays_ms(lasting, traffic, written_at), 99),
+        max(fixes_ms, default=math.inf),
+    )
     return Row(
         f"Overload at twice the capacity with every packet tracked ({capacity_hz:,.0f} packets/s)",
         f"{shed / rig.written:.0%} shed, {lost - shed} uncounted; 99% of positions under {worst:.0f} ms old; "

@@ -1,5 +1,6 @@
 """DICHASUS files, as they are published and as they get damaged."""
 
+import io
 import json
 import shutil
 from collections import Counter
@@ -11,8 +12,9 @@ from hypothesis import strategies as st
 
 from csiloc_proto.capture import read_capture
 from csiloc_proto.errors import CsilocError
-from csiloc_proto.formats.dichasus import TAPS, read_dichasus
-from csiloc_proto.formats.tfrecord import read_example
+from csiloc_proto.formats.dichasus import read_dichasus
+from csiloc_proto.formats.dichasus_taps import TAPS
+from csiloc_proto.formats.tfrecord import ExampleReader, read_records
 from tests.support import hall
 from tests.support.needs import shared_data
 
@@ -189,7 +191,14 @@ def test_a_malformed_example_gives_values_or_a_value_error(at, junk):
     payload = bytearray(hall.record({"csi": np.ones((2, 2, 2), np.float32), "time": 1.0})[12:-4])
     payload[at : at + len(junk)] = junk
     try:
-        values = read_example(memoryview(payload), frozenset({b"csi", b"time"}))
+        values = ExampleReader(frozenset({b"csi", b"time"})).read(memoryview(payload))
     except ValueError:
         return
     assert all(value.dtype.kind == "f" for value in values.values())
+
+
+def test_records_of_one_length_may_order_their_keys_differently():
+    features = {"csi": np.ones((2, 4, 2), np.float32), "time": 1.0, "pos-tachy": np.arange(3.0)}
+    examples = [features, features | {"time": 2.0}, dict(reversed((features | {"time": 3.0}).items()))]
+    file, reader = io.BytesIO(b"".join(map(hall.record, examples))), ExampleReader(frozenset({b"time"}))
+    assert [reader.read(payload)[b"time"].item() for payload in read_records(file, Counter())] == [1, 2, 3]

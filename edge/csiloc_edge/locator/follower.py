@@ -30,7 +30,9 @@ class Step(NamedTuple):
 class Follower:
     """All that is kept about one transmitter. A step comes at most every `period_ns`."""
 
-    def __init__(self, name: str, model: Model, tracker: Tracker, period_ns: int, skipped: Counter[str]) -> None:
+    def __init__(
+        self, name: str, model: Model, tracker: Tracker, period_ns: int, skipped: Counter[str]
+    ) -> None:
         self.name, self.tracker, self._model, self._period_ns = name, tracker, model, period_ns
         self.aligner = new_aligner(len(model.info.receivers), skipped)
         self.misfits_since_ns: dict[str, int] = {}  # per receiver, since the last frame that fitted

@@ -119,7 +119,9 @@ class Locator:
                 if self._settings.publish_features:
                     times, recipe = packets.time_ns.tobytes(), self.model.info.recipe
                     self.features.append(
-                        Features(transmitter=follower.name, recipe=recipe, time_ns=times, values=own.tobytes())
+                        Features(
+                            transmitter=follower.name, recipe=recipe, time_ns=times, values=own.tobytes()
+                        )
                     )
         for follower in followers:
             if follower.is_due(follower.aligner.held):
@@ -132,7 +134,9 @@ class Locator:
         """Each position gets its packet's own estimate. The track takes the pooled one, where there is one."""
         rows = [step.own for step in steps] + [step.pooled for step in steps if step.pooled is not None]
         outputs = self.model.infer(np.array(rows))
-        estimates = steps[0].tracker.estimates({name: values[: len(steps)] for name, values in outputs.items()})
+        estimates = steps[0].tracker.estimates(
+            {name: values[: len(steps)] for name, values in outputs.items()}
+        )
         pooled_rows = count(len(steps))
         for row, (position, tracker, restarts, _, pooled) in enumerate(steps):
             position.raw = estimates[row]

@@ -101,23 +101,43 @@ def _fields(message: memoryview) -> list[tuple[int, Any]]:
     return fields
 
 
-def read_example(payload: memoryview, keys: frozenset[bytes]) -> dict[bytes, NDArray[Any]]:
-    """Those of `keys` that the example has, each a float list or a serialised float tensor.
+class ExampleReader:
+    """Reads the payloads of `read_records`, which share a buffer and nearly always a layout.
 
-    Raises ValueError for anything else.
+    While the bytes that lead up to each value stay the same, the last payload's arrays show the new one.
     """
-    found = {}
-    try:
+
+    def __init__(self, keys: frozenset[bytes]) -> None:
+        self._keys = keys
+        self._buffer: object = None
+        self._leads: list[tuple[memoryview, bytes]] = []
+        self._values: dict[bytes, NDArray[Any]] = {}
+
+    def read(self, payload: memoryview) -> dict[bytes, NDArray[Any]]:
+        """Those of the keys that the example has, each a float list or a serialised float tensor.
+
+        Raises ValueError for anything else.
+        """
+        if payload.obj is not self._buffer or any(view != lead for view, lead in self._leads):
+            try:
+                self._parse(payload)
+            except (LookupError, TypeError, AttributeError) as error:
+                raise ValueError("not an example of float tensors") from error
+        return self._values
+
+    def _parse(self, payload: memoryview) -> None:
+        values, leads = {}, []
         for _, entry in _fields(dict(_fields(payload))[1]):
             # Writers put the key first, so an entry that is not wanted needs no parsing.
-            if (key := bytes(entry[2 : 2 + entry[1]])) in keys:
-                ((_, feature),) = _fields(entry[2 + len(key) :])
-                ((kind, values),) = _fields(feature)
-                ((_, value),) = _fields(values)
-                found[key] = _tensor(value) if kind == _BYTES_LIST else np.frombuffer(value, _LISTS[kind])
-    except (LookupError, TypeError, AttributeError) as error:
-        raise ValueError("not an example of float tensors") from error
-    return found
+            lead = entry[: 2 + entry[1]]
+            if (key := bytes(lead[2:])) in self._keys:
+                ((_, feature),) = _fields(entry[len(lead) :])
+                ((kind, listed),) = _fields(feature)
+                ((_, value),) = _fields(listed)
+                values[key] = _tensor(value) if kind == _BYTES_LIST else np.frombuffer(value, _LISTS[kind])
+                lead = entry[: len(entry) - values[key].nbytes]
+            leads.append((lead, bytes(lead)))
+        self._values, self._leads, self._buffer = values, leads, payload.obj if leads else None
 
 
 def _tensor(serialised: memoryview) -> NDArray[Any]:
