@@ -91,7 +91,8 @@ class Follower:
 def _mean_of_measured(features: Rows) -> Rows:
     total: Rows = np.add.reduce(features)
     if math.isfinite(np.add.reduce(total)):
-        return total / len(features)
+        total /= len(features)
+        return total
     present = np.isfinite(features)
     with np.errstate(invalid="ignore"):  # 0/0 is the NaN that stands for "never measured"
         mean: Rows = np.where(present, features, 0).sum(0) / present.sum(0, dtype=np.float32)

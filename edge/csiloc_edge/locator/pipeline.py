@@ -131,7 +131,7 @@ class Locator:
         return self._locate(steps) if steps else []
 
     def _locate(self, steps: list[Step]) -> list[Position]:
-        """Each position gets its packet's own estimate. The track takes the pooled one, where there is one."""
+        """A position gets its packet's own estimate. The track takes the pooled one, if there is one."""
         rows = [step.own for step in steps] + [step.pooled for step in steps if step.pooled is not None]
         outputs = self.model.infer(np.array(rows))
         estimates = steps[0].tracker.estimates(

@@ -43,7 +43,7 @@ class Reducer:
     def __call__(
         self, tones: NDArray[np.complex64], taps: NDArray[np.complex64], spread_taps: NDArray[np.float32]
     ) -> None:
-        """Use up `[n, channel, tone]`, ascending, to fill `[n, antenna, tap]` and RMS spreads `[n, antenna]`."""
+        """Use up `[n, channel, tone]`, ascending, to fill `[n, antenna, tap]` and spreads `[n, antenna]`."""
         n, channels, _ = tones.shape
         tones *= self._calibration
         turns = np.vecdot(tones[..., :-1], tones[..., 1:]).take(self._used, 1).sum(1)

@@ -12,7 +12,7 @@ correcting, summing and averaging one matrix product each.
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,7 +61,7 @@ class Belief:
         self._covariance = (self._blur_m2, 0.0, SPEED_M_S**2)  # along one axis: position, both, velocity
         self._table = table = np.zeros((7, len(evidence)), np.float32)  # each cell's merged state
         table[:VX], table[CELL_X:] = self._floor.cells[:VX], self._floor.cells[X:VX]
-        self._weight = evidence / len(evidence)
+        self._weight: NDArray[Any] = evidence / len(evidence)
         self._correct((table * self._weight) @ table.T, 0.0, 0.0)
 
     @property
@@ -77,7 +77,7 @@ class Belief:
         return float(self._weight @ evidence)
 
     def advance(self, evidence: Array, share: float, dt_s: float) -> float:
-        """Predict, and count this `share` of the evidence. Returns how much better than chance it was foreseen."""
+        """Predict, and count a `share` of the evidence. Returns how well it was foreseen; chance gives 1."""
         pp, pv, vv = self._covariance
         q, kept = _ACCELERATION_M2_S3, math.exp(-dt_s / _COASTING_S)
         pp += 2 * dt_s * pv + dt_s**2 * vv + q * dt_s**3 / 3
@@ -113,7 +113,7 @@ class Belief:
 
         # What merging hides within each cell goes to the shared covariance: it is the second moments of all
         # that went in, weighted as it came out, less those of the merged states.
-        kept_share = np.vecdot(factor.reshape(grid.rows, -1) @ along_x, along_y, axis=0)
+        kept_share = np.vecdot((factor.reshape(grid.rows, -1) @ along_x).T, along_y.T)
         hidden = ((weighted * kept_share) @ moved.T - products[:CELL_X, :CELL_X]).tolist()
         loose_share, _, _, loose_m2 = (cells @ (loose * factor)).tolist()
         hidden_pp = (hidden[X][X] + hidden[Y][Y] + loose_m2) / 2
@@ -148,7 +148,7 @@ class Belief:
         return [x + middle_x, y + middle_y, vx, vy], scatter
 
     def _correct(self, products: Array, gain_p: float, gain_v: float) -> None:
-        """Pull each state towards its cell, and keep the likeliest. `products` are the table's second moments."""
+        """Pull each state towards its cell, and keep the likeliest. `products`: the table's moments."""
         update = np.zeros((5, 7), np.float32)
         update[ONE, ONE] = update[VX, VX] = update[VY, VY] = 1
         update[X, X] = update[Y, Y] = 1 - gain_p

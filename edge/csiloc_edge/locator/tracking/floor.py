@@ -84,7 +84,8 @@ class FloorTracker(Tracker):
         np.maximum(likelihood, _LEAST_LOGIT, out=likelihood)
         likelihood *= _EVIDENCE
         self._likelihood = np.exp(likelihood, out=likelihood)
-        evidence = likelihood * (len(logits) / (1 + _OUTLIER_SHARE) / float(np.add.reduce(likelihood)))
+        mean = float(np.add.reduce(likelihood)) / len(logits)
+        evidence: NDArray[np.float32] = likelihood * np.float32(1 / mean / (1 + _OUTLIER_SHARE))
         evidence += _OUTLIER_SHARE / (1 + _OUTLIER_SHARE)
         return evidence
 
