@@ -10,13 +10,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from csiloc_sim.motion import SURVEY_HEIGHT_M
-from csiloc_sim.survey import free_flight, walks, write_survey
+from csiloc_sim.motion import AREA_M, SURVEY_HEIGHT_M, Floats, Poses
+from csiloc_sim.survey import Take, free_flight, walks, write_survey
 
 MOST_WRONG_FIXES = 0.1
 
@@ -93,6 +93,17 @@ def accuracy_row(case: Case, scratch: Path) -> list[str]:
     return [case.name, thesis, show(ours[key]), target, *honesty, cost, "yes" if met else "no"]
 
 
+def western(take: Take) -> Take:
+    """The same walk, squeezed into the west of the area."""
+
+    def poses(time_s: Floats) -> Poses:
+        whole = take.motion(time_s)
+        whole.xyz_m[:, 0] = AREA_M[0] + 0.55 * (whole.xyz_m[:, 0] - AREA_M[0])
+        return whole
+
+    return replace(take, motion=poses)
+
+
 def doubtful_cases(lab: Path, scratch: Path) -> list[tuple[str, Path, Path]]:
     """Where the model cannot know, and has to say so."""
     moved = scratch / "moved.csv"
@@ -108,6 +119,9 @@ def doubtful_cases(lab: Path, scratch: Path) -> list[tuple[str, Path, Path]]:
             flight = free_flight(120, SURVEY_HEIGHT_M + change_m)
             table = write_survey(scratch / f"{side}{len(receivers)}.csv", flight, receivers)
             found.append((f"Simulator, {name}, 0.5 m {side} the surveyed height", survey, table))
+        part = write_survey(scratch / f"part{len(receivers)}.csv", [*map(western, walks())], receivers)
+        table = write_survey(scratch / f"whole{len(receivers)}.csv", free_flight(120), receivers)
+        found.append((f"Simulator, {name}, with 55% of the flight's area surveyed", part, table))
     return found
 
 

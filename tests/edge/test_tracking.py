@@ -10,6 +10,7 @@ from msgspec.structs import replace as changed
 from csiloc_edge.locator.model import Model
 from csiloc_edge.locator.pipeline import Locator
 from csiloc_edge.locator.settings import LocatorSettings
+from csiloc_edge.locator.tracking.rim import OUTSIDE
 from csiloc_proto.frames import concatenate
 from csiloc_sim import DEMO_MODEL
 from csiloc_sim.motion import SURVEY_HEIGHT_M, flight, stand, through
@@ -83,6 +84,16 @@ def test_a_transmitter_that_is_carried_off_is_found_within_two_seconds():
     positions = track(interleave(logs(motion, 9)))
     assert judge(positions, motion, after_s=6).p95_m < 0.3
     assert positions[-1].resets > positions[60].resets
+
+
+def test_leaving_the_surveyed_area_ends_the_fix_until_the_transmitter_is_back():
+    motion = through(
+        np.array([0, 5, 7, 10, 12, 17]), np.array([[2, 2], [4, 2], [4.9, 2], [4.9, 1], [4, 1], [2, 1]])
+    )
+    positions = track(interleave(logs(motion, 17)))
+    outside = [p for p in positions if 7e9 < p.time_ns < 10e9]
+    assert np.mean([p.detail == OUTSIDE for p in outside]) > 0.8
+    assert judge(positions, motion, after_s=15.5).fix_share == 1
 
 
 def test_single_packets_from_elsewhere_do_not_move_the_track():

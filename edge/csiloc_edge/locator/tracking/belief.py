@@ -62,7 +62,7 @@ class Belief:
         self._table = table = np.zeros((7, len(evidence)), np.float32)  # each cell's merged state
         table[:VX], table[CELL_X:] = self._floor.cells[:VX], self._floor.cells[X:VX]
         self._weight: NDArray[Any] = evidence / len(evidence)
-        self._correct((table * self._weight) @ table.T, 0.0, 0.0)
+        self._correct(self._products(), 0.0, 0.0)
 
     @property
     def shared_m2(self) -> float:
@@ -109,7 +109,7 @@ class Belief:
         factor = factor / (prior @ factor)
         self._weight = prior * factor
         merged *= np.reciprocal(prior)
-        products = (table * self._weight) @ table.T
+        products = self._products()
 
         # What merging hides within each cell goes to the shared covariance: it is the second moments of all
         # that went in, weighted as it came out, less those of the merged states.
@@ -147,8 +147,13 @@ class Belief:
         middle_x, middle_y = self._floor.middle_m
         return [x + middle_x, y + middle_y, vx, vy], scatter
 
+    def _products(self) -> Array:
+        """`[7, 7]`: the mean product of every two rows of the table."""
+        products: Array = (self._table * self._weight) @ self._table.T
+        return products
+
     def _correct(self, products: Array, gain_p: float, gain_v: float) -> None:
-        """Pull each state towards its cell, and keep the likeliest. `products`: the table's moments."""
+        """Pull each state towards its cell, and keep the likeliest."""
         update = np.zeros((5, 7), np.float32)
         update[ONE, ONE] = update[VX, VX] = update[VY, VY] = 1
         update[X, X] = update[Y, Y] = 1 - gain_p

@@ -15,6 +15,7 @@ from csiloc_edge.locator.tracking.base import (
 )
 from csiloc_edge.locator.tracking.belief import SPEED_M_S, Belief
 from csiloc_edge.locator.tracking.motion import MotionSensor
+from csiloc_edge.locator.tracking.rim import OUTSIDE, RimWatch
 from csiloc_proto.messages import Estimate, Likelihood, Position
 from csiloc_proto.model_file import ModelInfo
 
@@ -55,6 +56,7 @@ class FloorTracker(Tracker):
     def _start(self) -> None:
         self._belief: Belief | None = None
         self._sensor = MotionSensor()
+        self._rim = RimWatch(self.info.provenance.bounds, self._grid.cell_m)
         self._age_s = self._owed = 0.0
         self._misfit = self._lasting_misfit = 0.0
         self.support = 1.0  # how much better the track explained the newest packet than chance would
@@ -116,8 +118,11 @@ class FloorTracker(Tracker):
         position.x, position.y = x, y
         position.var_x, position.cov_xy, position.var_y = spread
         position.status = self._judge(*spread) if self._age_s >= _SETTLING_S else "acquiring"
-        if self._lasting_misfit > _MOST_LASTING_MISFIT and self._age_s >= _SETTLING_S:
-            position.status, position.detail = "unfamiliar", UNFAMILIAR
+        if self._age_s >= _SETTLING_S:
+            if self._rim.has_left(x, y, self._misfit, self._lasting_misfit, dt_s):
+                position.status, position.detail = "unfamiliar", OUTSIDE
+            elif self._lasting_misfit > _MOST_LASTING_MISFIT:
+                position.status, position.detail = "unfamiliar", UNFAMILIAR
         if position.status == "fix":
             last, self._last_fix = self._last_fix, (x, y, half_axis(*spread))
             if last and math.dist(last[:2], (x, y)) > last[2] + 4 * SPEED_M_S * dt_s:
