@@ -14,6 +14,7 @@ import pytest
 from csiloc_bus.recorder import UNWRITTEN
 from csiloc_bus.subscriber import BEFORE_JOINING, LOST
 from csiloc_edge.locator.backlog import SHED
+from csiloc_edge.outages import AGENT_DOWN
 from csiloc_proto.messages import STALE_S, Csi
 from csiloc_proto.recording import read_recording
 from tests.support.load import RECEIVERS, Rig, Traffic
@@ -106,6 +107,18 @@ def test_positions_resume_after_locator_and_broker_are_killed_and_every_frame_is
             next_fix(rig)
             restart(rig, "broker")
         assert accounts(rig, "locator") > accounts(rig, "recorder") > 0
+
+
+def test_what_a_dead_agent_missed_is_estimated(tmp_path, traffic):
+    with site(tmp_path) as rig:
+        with fixes_flowing(rig, traffic):
+            rig.during(1)
+            restart(rig, "agent")
+        rig.during(2.5)
+        status = rig.statuses["locator"]
+        missed = rig.written - status.handled - status.skipped.get(BEFORE_JOINING, 0)
+        assert missed > 0.5 * len(RECEIVERS) * traffic.rate_hz
+        assert status.skipped[AGENT_DOWN] == pytest.approx(missed, rel=0.25)
 
 
 def test_a_stalled_locator_gives_no_old_fix_and_a_killed_recorder_keeps_its_file(tmp_path, traffic):

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from csiloc_bus.subscriber import Subscriber
-from csiloc_edge.agent.relay import MISSED
+from csiloc_edge.outages import DISCONNECTED
 from csiloc_proto.messages import STALE_S, Position, Status
 from csiloc_sim import DEMO_MODEL
 from tests.support.agent import await_status, only, write_site
@@ -104,7 +104,7 @@ def test_positions_resume_after_each_fault_with_one_reader_and_run_stops_cleanly
             assert len(site.router.readers()) == 1
         outage_s = time.monotonic() - began_s
         status = await_status(site.subscriber, lambda status: status.service == "agent south")
-        assert status.skipped[MISSED] > 0.5 * RATE_HZ * outage_s
+        assert status.skipped[DISCONNECTED] > 0.5 * RATE_HZ * outage_s
         services = psutil.Process(site.supervisor.pid).children()
         site.supervisor.send_signal(signal.SIGINT)
         said = site.supervisor.communicate()[1]

@@ -15,38 +15,15 @@ from csiloc_bus.subscriber import Subscriber
 from csiloc_edge.agent.intake import UNLISTED, Intake, Parcel, names_by_address
 from csiloc_edge.agent.settings import ReceiverSettings, TransmitterSettings
 from csiloc_edge.agent.sources import source_for
+from csiloc_edge.outages import DISCONNECTED, Outages
 from csiloc_proto.formats.causes import why_no_csi
 from csiloc_proto.messages import End, Receipt
 from csiloc_proto.wire import to_message
 
 QUIET_S = 1.5  # without a frame for this long, the status says what is missing
-MISSED = "missed while disconnected (estimated)"
-_RATE_NEEDS_S = 0.1
 # Waking costs more than decoding ten records, so a flooded source is read no more often than this.
 _GATHER_S = 0.004
 _AMPLE_BYTES = 2**15
-
-
-class _Outages:
-    """Estimates the packets that a radio heard between two connections, which nothing else can count."""
-
-    def __init__(self, skipped: Counter[str]) -> None:
-        self._skipped = skipped
-        self._broken = False
-        self._frames, self._first_s, self._last_s = 0, 0.0, 0.0
-
-    def begin(self) -> None:
-        self._broken = True
-
-    def heard(self, frames: int, measured_s: float) -> None:
-        if self._broken:
-            if self._last_s - self._first_s > _RATE_NEEDS_S and measured_s > self._last_s:
-                rate_hz = self._frames / (self._last_s - self._first_s)
-                self._skipped[MISSED] += max(round(rate_hz * (measured_s - self._last_s)) - frames, 0)
-            self._broken, self._frames, self._first_s = False, 0, measured_s
-        else:
-            self._frames += frames
-        self._last_s = measured_s
 
 
 class Relay:
@@ -63,7 +40,7 @@ class Relay:
         self.reporter.origin = "simulated" if settings.simulated else "live"
         self._bus, self._publisher, self._name, self._settings = bus, publisher, name, settings
         self._names = names_by_address(settings, transmitters)
-        self._outages = _Outages(self.reporter.skipped)
+        self._outages = Outages(self.reporter.skipped, DISCONNECTED)
         self._closing = contextlib.ExitStack()
         self._paced: BackPressure | None = None
         self._quiet_at_s = math.inf

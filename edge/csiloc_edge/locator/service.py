@@ -20,6 +20,7 @@ from csiloc_edge.locator.heap import keep_scratch_memory
 from csiloc_edge.locator.model import Model
 from csiloc_edge.locator.pipeline import Locator, Token
 from csiloc_edge.locator.settings import LocatorSettings
+from csiloc_edge.outages import AgentRestarts
 from csiloc_proto.errors import CsilocError
 from csiloc_proto.frames import Frames
 from csiloc_proto.messages import STALE_S, Csi, End, Mark, Message, Origin, Position, demote_if_stale
@@ -178,6 +179,7 @@ class _Service:
         self._names = ", ".join(names)
         self._reporter = Reporter(publisher, f"locator {self._names}".strip(), subscriber.skipped)
         self._file = _ModelFile(settings.model)
+        self._restarts = AgentRestarts(self._reporter.skipped)
         self._lanes: dict[Origin, _Lane] = {}
         self._heard_at = self._chores_at = float("-inf")
 
@@ -209,6 +211,10 @@ class _Service:
             self._lanes[origin].backlog.add((now - message.age_s, message))
             if type(message) is Csi:
                 self._heard_at = now
+                if origin != "replay":
+                    self._restarts.heard(message, now - message.age_s)
+            elif type(message) is End:
+                self._restarts.ended(message)
 
     def _chores(self) -> None:
         now = time.monotonic()
