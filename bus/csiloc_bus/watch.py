@@ -1,6 +1,7 @@
 """The bus as lines of text."""
 
 import logging
+import math
 import time
 from collections.abc import Iterable, Iterator
 
@@ -14,6 +15,8 @@ from csiloc_proto.topics import TOPICS, topic_of
 
 log = logging.getLogger(__name__)
 
+_HINT_AFTER_S = 3.0
+
 
 def watching(
     bus: BusSettings, kinds: Iterable[str], transmitters: Iterable[str] | None, seconds: float | None
@@ -23,13 +26,19 @@ def watching(
     if unknown := [kind for kind in kinds if kind not in known]:
         raise CsilocError(f"the bus has no {unknown[0]!r} messages; choose from {', '.join(known)}")
     with Subscriber(bus, [known[kind] for kind in kinds], transmitters) as subscriber:
-        end_at = time.monotonic() + (float("inf") if seconds is None else seconds)
-        lost, said = 0, ""
+        end_at = time.monotonic() + (math.inf if seconds is None else seconds)
+        lost, said, hint_at = 0, "", time.monotonic() + _HINT_AFTER_S
         while (left_s := end_at - time.monotonic()) > 0:
             if (state := subscriber.problem or f"watching {', '.join(kinds)}") != said:
                 log.info("%s", said := state)
             messages = subscriber.receive(min(left_s, 0.2))
             received_at = time.monotonic()
+            if messages or subscriber.problem:
+                hint_at = math.inf if messages else max(hint_at, received_at + _HINT_AFTER_S)
+            elif received_at > hint_at:
+                names = f" for {', '.join(transmitters)}" if transmitters else ""
+                log.info("nothing has come%s; `csiloc watch status` shows what is running", names)
+                hint_at = math.inf
             if subscriber.lost > lost:
                 log.warning("%d messages were lost", subscriber.lost - lost)
                 lost = subscriber.lost

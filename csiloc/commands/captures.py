@@ -29,13 +29,21 @@ def info(
 
     from csiloc_proto.summary import summarise
 
-    summaries = []
+    summaries, unreadable = [], None
     for file in files:
-        summaries.append(summarise(file, format))
-        if not json:
-            typer.echo(summaries[-1])
-    if json:
+        try:
+            summaries.append(summarise(file, format))
+        except (OSError, CsilocError) as error:
+            if unreadable:
+                log.error("%s", error)
+            unreadable = unreadable or error
+        else:
+            if not json:
+                typer.echo(summaries[-1])
+    if json and summaries:
         typer.echo(msgspec.json.format(msgspec.json.encode(summaries)))
+    if unreadable:
+        raise unreadable
     for summary in summaries:
         if summary.format is None:
             raise CsilocError(f"{summary.file} is not a capture: {summary.problem}")

@@ -1,5 +1,6 @@
 import csv
 import json
+import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from csiloc_proto.errors import CsilocError
 from csiloc_proto.recording import RecordingWriter
 from csiloc_proto.wire import to_message
 from tests.support.logs import DRONE, PHONE, atheros, contents, decode, random_csi, records
-from tests.support.processes import csiloc, refusal
+from tests.support.processes import CSILOC, csiloc, refusal
 
 CSI = random_csi((40, 3, 2, 56), 511)
 ODD = random_csi((3, 3, 56), 511, seed=1)
@@ -99,6 +100,15 @@ def test_info_says_why_a_log_has_no_csi_and_fails_on_what_is_no_capture(tmp_path
     path.write_bytes(b"")
     assert "empty" in refusal("info", path)
     assert "No such file" in refusal("info", tmp_path / "absent")
+
+
+def test_info_carries_on_past_a_missing_file(log, tmp_path):
+    done = subprocess.run([*CSILOC, "info", tmp_path / "absent", log], capture_output=True, text=True)
+    assert (done.returncode, "absent: No such file" in done.stderr, "43 in 3.9 s" in done.stdout) == (
+        1,
+        True,
+        True,
+    )
 
 
 def test_an_exported_array_file_reads_back_as_the_log_did(log, tmp_path):
