@@ -142,8 +142,13 @@ def test_a_position_never_depends_on_later_packets():
 def test_transmitters_are_tracked_apart():
     first = interleave(logs(flight(), 4))
     second = [replace(batch, transmitter="other") for batch in interleave(logs(flight(route=3), 4))]
-    together = track([batch for pair in zip(first, second, strict=True) for batch in pair])
-    assert [p for p in together if p.transmitter == "other"] == track(second)
+    locator = Locator(model(), LocatorSettings())
+    together = [p for pair in zip(first, second, strict=True) for p in locator.push(pair)] + locator.finish()
+    for batches in (first, second):
+        runs = track(batches), [p for p in together if p.transmitter == batches[0].transmitter]
+        assert [(p.time_ns, p.status) for p in runs[0]] == [(p.time_ns, p.status) for p in runs[1]]
+        points = [[(p.x, p.y, p.raw.x, p.raw.y) for p in run] for run in runs]
+        np.testing.assert_allclose(*points, rtol=0, atol=1e-4)  # they share the network's batches
 
 
 def test_a_long_silence_starts_a_fresh_track():
