@@ -24,14 +24,14 @@ LIMITS = ["-max_len=8192", "-timeout=60", "-rss_limit_mb=3072", "-malloc_limit_m
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", choices=TARGETS)
-    parser.add_argument("--seconds", type=float, default=300)
+    parser.add_argument("--seconds", type=float, default=300, help="of processor time")
     options = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix=f"fuzz-{options.target}-"))
     (corpus := folder / "corpus").mkdir()
     for number, seed in enumerate(TARGETS[options.target][0](folder)):
         (corpus / f"seed{number}").write_bytes(seed)
     logging.disable()
-    deadline, findings, runs = time.monotonic() + options.seconds, set(), 0
+    deadline, findings, runs = time.process_time() + options.seconds, set(), 0
 
     def attempt(data):
         nonlocal runs
@@ -44,7 +44,7 @@ def main():
                 findings.add(kind)
                 (kept := folder / f"finding{len(findings)}").write_bytes(data)
                 print(f"{kept}\n{traceback.format_exc()}", flush=True)
-        if time.monotonic() > deadline:
+        if time.process_time() > deadline:
             print(f"{runs} inputs, {time.process_time():.0f} s of CPU, {len(findings)} kinds of finding")
             sys.stdout.flush()
             os._exit(bool(findings))  # libFuzzer would report any other exit as a crash

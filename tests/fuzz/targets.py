@@ -113,7 +113,8 @@ def _log(format, data, folder):
     spliced = decoder.skipped[TORN_END]
     assert spliced or logs.contents(joined(chunked + decoder.finish())) == logs.contents(batches)
     if len(data) % 4 == 0:
-        _assert_sound(logs.decode(data)[0])
+        decoder = new_decoder(None, looks_ahead=True)  # as a file is read
+        _assert_sound(decoder.feed(data) + decoder.finish())
     if format == "nexmon":
         decoder = NexmonDecoder()
         for start in range(82, len(data), 332):  # where the seeds have their datagrams
