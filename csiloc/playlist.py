@@ -27,18 +27,13 @@ def playlist(
     paths: Sequence[Path], speed: float, transmitter: str | None, format: str | None, everything: bool
 ) -> Iterator[Timed]:
     """Each capture's messages and then an `End`, in the order in which `locate` takes their frames."""
-    recordings = {path for path in paths if _is_recording(path)}  # so a missing file is found at once
+    recordings = {path for path in paths if is_recording(path)}  # so a missing file is found at once
     for path in paths:
         if path in recordings:
             yield from _recorded(path, transmitter, everything)
         else:
             for take in load_takes([path], transmitter=transmitter, format=format, truth=False):
                 yield from _taken(take, speed, transmitter or UNNAMED)
-
-
-def _is_recording(path: Path) -> bool:
-    with path.open("rb") as file:
-        return is_recording(file.read(8))
 
 
 def _recorded(path: Path, transmitter: str | None, everything: bool) -> Iterator[Timed]:

@@ -51,8 +51,9 @@ class RecordingWriter:
         self._writer.finish()  # type: ignore[no-untyped-call]
 
 
-def is_recording(head: bytes) -> bool:
-    return head.startswith(MCAP0_MAGIC)
+def is_recording(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(MCAP0_MAGIC)) == MCAP0_MAGIC
 
 
 def read_recording(path: Path, skipped: Counter[str]) -> Iterator[tuple[int, Message]]:

@@ -20,6 +20,8 @@ except ModuleNotFoundError as error:
     raise CsilocError('training needs TensorFlow; in the checkout, run: pip install ".[train]"') from error
 
 tf.get_logger().setLevel("ERROR")
+# A recent GPU would otherwise round products to 10 bits, and disagree with the exported model.
+tf.config.experimental.enable_tensor_float_32_execution(False)
 
 
 def seed_everything(seed: int) -> None:

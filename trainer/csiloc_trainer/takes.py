@@ -61,7 +61,7 @@ def load_takes(
         for (name, wanted), rows in groups.items():
             place = _place(path, rows)
             skipped: Counter[str] = Counter()
-            if len(rows) == 1 and _is_recording(rows[0].file):
+            if len(rows) == 1 and is_recording(rows[0].file):
                 parts = _recorded(rows[0], wanted, skipped)
             else:
                 parts = [_logged(path, rows, wanted, format, skipped)]
@@ -89,11 +89,6 @@ def input_files(paths: Iterable[Path]) -> Iterator[Path]:
         yield path
         for row in read_survey(path) if is_table(path) else ():
             yield from filter(None, (row.file, row.truth))
-
-
-def _is_recording(path: Path) -> bool:
-    with path.open("rb") as file:
-        return is_recording(file.read(16))
 
 
 def _place(table: Path, rows: Sequence[SurveyRow]) -> SurveyRow:

@@ -22,7 +22,6 @@ class AntennaArray(msgspec.Struct, frozen=True):
     assignments: tuple[tuple[Annotated[int, msgspec.Meta(ge=MISSING_ANTENNA)], ...], ...]
     name: str = ""
     column_spacing_m: Size = msgspec.field(name="spacingX", default=0.0)
-    row_spacing_m: Size = msgspec.field(name="spacingY", default=0.0)
     location: Vector | None = None
     direction: Vector | None = None
     upvector: Vector | None = None

@@ -15,10 +15,9 @@ FILE_HEADER_BYTES = 24
 PACKET_HEADER_BYTES = 16
 IP_BYTES = 20
 UDP_BYTES = 8
-PORT = 5500
 LINK_BYTES = {1: 14, 113: 16, 276: 20}  # Ethernet, and the two kinds that `tcpdump -i any` writes
 
-# The magic number and version of a file, or a UDP header to Nexmon's port with the start of its payload.
+# The magic number and version of a file, or a UDP header to Nexmon's port 5500 with the start of its payload.
 _ANCHOR = re.compile(
     rb"\xd4\xc3\xb2\xa1\x02\0|\x4d\x3c\xb2\xa1\x02\0|\xa1\xb2(?:\xc3\xd4|\x3c\x4d)\0\x02|\x15\x7c(?=....\x11\x11)",
     re.DOTALL,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from csiloc_edge.locator.tracking.base import EVIDENCE_PERIOD_S, Outputs, Tracker
 from csiloc_proto.messages import Estimate, Position
 
-POSITION, VELOCITY = slice(0, 2), slice(2, 4)
+POSITION = slice(0, 2)  # of a state; its velocity follows
 
 _SPEED_M_S = 1.0  # one sigma, before anything is known
 _ACCELERATION_M2_S3 = 0.5
