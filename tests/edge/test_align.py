@@ -129,6 +129,20 @@ def test_a_receiver_that_reboots_is_matched_again(live):
     assert np.mean((rows >= 0).all(1)[rows.max(1) > 6.1 * 200]) > 0.88
 
 
+def test_after_a_restart_of_all_receivers_the_values_of_their_clocks_change_nothing():
+    sent, results = traffic(6, rate_hz=50), []
+    for clocks_s in ((10, 500), (500, 10)):
+        clocks = dict(zip("ab", clocks_s, strict=True))
+        before = [heard(name, sent, s, loss=0, during=(0, 2)) for name, s in clocks.items()]
+        a, b = (heard(name, sent, s, loss=0, during=(4, 6), epoch=1) for name, s in clocks.items())
+        # The receiver that starts the new timeline has missed packets that the other has.
+        rows, _, skipped = align(
+            arriving(before, 1) + [a[:1], b[3:4], a[1:4], *arriving([a[4:], b[4:]], 1)], "ab"
+        )
+        results.append((rows.tolist(), skipped))
+    assert results[0] == results[1]
+
+
 def test_radios_without_numbers_are_matched_by_time():
     sent = traffic(20, rate_hz=30, retries=0)
     logs = []

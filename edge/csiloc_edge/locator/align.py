@@ -87,12 +87,12 @@ class Aligner:
         self._history: deque[_Packet] = deque()
         self._numbered: dict[int, list[_Packet]] = {}
         self._newest: _Packet | None = None
-        self._released_ns = _NEVER
+        self._released_ns = _NEVER  # nothing can be placed before this
 
     @property
     def ready(self) -> tuple[int, int] | None:
         """Epoch and time of the newest packet that `take` would give."""
-        return (self._ready[-1].epoch, self._released_ns) if self._ready else None
+        return (self._ready[-1].epoch, self._ready[-1].time_ns) if self._ready else None
 
     @property
     def held(self) -> tuple[int, int] | None:
@@ -182,7 +182,12 @@ class Aligner:
         self._numbered.clear()
         self._epoch += 1
         self._newest = None
-        self._tie(clock, max(0, self._released_ns - clock.untied[0][0]))
+        offset_ns = max(0, self._released_ns - clock.untied[0][0])
+        if (
+            self._released_ns != _NEVER
+        ):  # whether earlier packets still fit must not depend on a clock's value
+            self._released_ns = clock.untied[0][0] + offset_ns
+        self._tie(clock, offset_ns)
 
     def _tie(self, clock: _Clock, offset_ns: int) -> None:
         self._ranks += 1
