@@ -63,7 +63,10 @@ def _of_shape(batches: Sequence[Frames], shape: str | None, channel_mhz: float |
         and channel_mhz in (None, batch.setup.channel_mhz)
     ]
     if not fitting:
-        there = {f"{name} at {batch.setup.channel_mhz:g} MHz": count for count, _, name, batch in offers}
+        there = {
+            name + f" at {batch.setup.channel_mhz:g} MHz" * bool(batch.setup.channel_mhz): count
+            for count, _, name, batch in offers
+        }
         raise CsilocError(f"no frame has that shape and channel; there are {listing(there)}")
     _, tx, frames = max(fitting, key=lambda offer: offer[:2])
     rows = some_rows((frames.streams == tx).nonzero()[0], slice(None))

@@ -83,6 +83,14 @@ def test_a_file_torn_in_its_last_csi_and_joined_gives_no_wrong_frame(format, ope
     assert rows(read_capture(path).batches) == sorted(2 * rows(decode(log)[0]))
 
 
+@pytest.mark.parametrize("format", ["atheros", "intel5300", "nexmon"])
+def test_a_record_that_runs_into_a_hole_of_zeros_is_left_out(format, tmp_path):
+    header, *body = RECORDS[format]
+    before, path = header + b"".join(body[:3]), tmp_path / "holed"
+    path.write_bytes(before + body[3][:-100].ljust(len(body[3]) + 3000, b"\0") + b"".join(body[4:]))
+    assert rows(read_capture(path).batches) == rows(decode(before + b"".join(body[4:]))[0])
+
+
 @each_format
 def test_a_long_log_gives_what_its_parts_do(format):
     header, *body = RECORDS[format]

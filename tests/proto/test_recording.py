@@ -1,11 +1,14 @@
 import random
 from collections import Counter
+from dataclasses import replace
 
 import msgpack
+import numpy as np
 import pytest
 from mcap.reader import make_reader
 
 from csiloc_proto import recording
+from csiloc_proto.capture import read_capture
 from csiloc_proto.errors import CsilocError
 from csiloc_proto.messages import End
 from csiloc_proto.recording import RecordingWriter, read_recording
@@ -82,3 +85,11 @@ def test_a_replay_beside_live_traffic_is_not_mixed_into_it(tmp_path):
     replayed = to_message(some_frames(3), "replay")
     write(path := tmp_path / "a.mcap", [MESSAGES[0], replayed, End(origin="replay"), MESSAGES[1]])
     assert read(path) == (MESSAGES[:2], {"second origin for one transmitter": 3})
+
+
+def test_an_agent_s_restart_is_one_step_of_the_clock(tmp_path):
+    frames = some_frames(4)
+    epochs = np.array([77, 77, 2**30, 2**30], np.uint32)
+    frames = replace(frames, epoch=epochs)
+    write(path := tmp_path / "a.mcap", [to_message(frames[:3]), to_message(frames[3:])])
+    assert read_capture(path).batches[0].epoch.tolist() == [0, 0, 1, 1]

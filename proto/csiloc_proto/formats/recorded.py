@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from csiloc_proto.formats.clock import Clock
 from csiloc_proto.frames import Frames, RadioSetup
 
@@ -21,6 +23,7 @@ def read(path: Path, skipped: Counter[str]) -> Iterator[Frames]:
 
     # Radio time starts afresh when an agent does, and with each capture that was replayed.
     clocks: dict[tuple[str, str, RadioSetup], Clock] = defaultdict(lambda: Clock(wrap_ns=None))
+    ends: dict[tuple[str, str, RadioSetup], tuple[np.uint32, int]] = {}
     for _, message in read_recording(path, skipped):
         if isinstance(message, Csi):
             try:
@@ -28,5 +31,11 @@ def read(path: Path, skipped: Counter[str]) -> Iterator[Frames]:
             except WireError:
                 skipped["malformed message"] += 1
                 continue
-            time_ns, steps = clocks[frames.receiver, frames.transmitter, frames.setup].unwrap(frames.time_ns)
-            yield replace(frames, time_ns=time_ns, epoch=frames.epoch + steps)
+            stream = frames.receiver, frames.transmitter, frames.setup
+            time_ns, steps = clocks[stream].unwrap(frames.time_ns)
+            # An agent starts its epochs at random. Here they count the steps, as those of a log do.
+            marks = frames.epoch + steps
+            last_mark, last_epoch = ends.get(stream, (marks[0], 0))
+            epoch = np.cumsum(marks != np.r_[last_mark, marks[:-1]], dtype=np.uint32) + last_epoch
+            ends[stream] = marks[-1], epoch.item(-1)
+            yield replace(frames, time_ns=time_ns, epoch=epoch)

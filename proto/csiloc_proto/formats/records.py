@@ -21,6 +21,7 @@ PAST_START_BYTES = 12  # a search from this far into a record does not find the 
 MOST_RECORDS = 4096  # chained before their headers are checked
 FEWEST_RECORDS = 16  # the same just after damage, where more damage is likely
 LOOK_AHEAD_BYTES = 8192  # holds any record, and the header behind it
+HOLE_BYTES = 4  # no radio ends its CSI with as many zeros
 LONG_RUN = 64  # of equal lengths; a shorter one is chained faster one by one
 
 
@@ -180,6 +181,9 @@ class RecordDecoder(ABC, Generic[F]):
         intruder = None if confirmed else self._find(memoryview(data)[:end], self._search)
         if not intruder and not self._framing and self.looks_ahead:
             intruder = self._straddling(memoryview(data)[: end + LOOK_AHEAD_BYTES], end)
+            # Zeros that run from within it through the next header are a hole, which has eaten its end.
+            if not intruder and not any(data[end - HOLE_BYTES : self._due + size]):
+                return starts[:-1], heads[:-1]
         if intruder:
             self.skipped[TORN_END] += 1
             self._framing, self._due = None, intruder[0]
