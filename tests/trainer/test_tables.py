@@ -127,6 +127,20 @@ def test_a_truth_track_that_cannot_be_followed_is_refused(table, rows, words):
         read_truth(table(f"time,x,y\n{rows}"))
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('time (ms),x,y\n950,1,1\n"1,000",1,1', "line 3: 1,000 .* thousands"),
+        ('time,x (mm),y (mm)\n0,"1,250",900\n1,"1,260",910', "line 2: 1,250 .* thousands"),
+        ("time,x (ft),y (ft)\n0,1,1\n1,1,1", "line 1: .* no `x` column; its unit"),
+        ("time,x\n0,1\n1,1", "line 1: .* no `y` column"),
+    ],
+)
+def test_thousands_and_unknown_units_are_named(table, text, words):
+    with pytest.raises(CsilocError, match=words):
+        read_truth(table(text))
+
+
 def test_anchors_are_read_with_or_without_a_capture(table):
     anchors = read_anchors(table("capture;time;x;y\nday1\\walk;1,5;2;3\n;4;5;6"))
     assert anchors == [Anchor(2, "day1/walk", 1.5, (2, 3)), Anchor(3, None, 4, (5, 6))]

@@ -38,9 +38,10 @@ def dataset(table):
         (np.arange(0, 20, 0.05) / 60, "must cover"),
         (np.arange(0, 12, 0.05), "must cover"),
         (np.arange(0, 20, 0.05) + 1.8e9, "time_offset"),
+        (np.arange(0, 20, 0.002), "500 m/s.*metres"),
     ],
 )
-def test_a_truth_track_on_another_clock_is_refused_unless_only_locating(flight, times, cause):
+def test_a_truth_track_in_other_units_is_refused_unless_only_locating(flight, times, cause):
     with pytest.raises(CsilocError, match=f"truth.csv.*{cause}"):
         flight(times)
     assert flight(times, truth=False).batches
@@ -69,6 +70,14 @@ def test_rows_of_one_capture_must_agree(tmp_path, rows, cause):
     (tmp_path / "t.csv").write_text(("file,receiver,capture,x,y\n{0}" + rows).format("f/flight-"))
     with pytest.raises(CsilocError, match=cause):
         list(load_takes([tmp_path / "t.csv"]))
+
+
+def test_a_capture_that_lacks_a_receiver_is_used_with_a_warning(tmp_path, caplog):
+    table = write_survey(tmp_path / "f.csv", free_flight(2))
+    assert (len(list(load_takes([table]))), caplog.text) == (1, "")
+    table.write_text(table.read_text().replace(",west,flight,", ",west,flight.,"))
+    assert len(list(load_takes([table]))) == 2
+    assert "capture 'flight' has no file from west" in caplog.text
 
 
 def test_validation_holds_out_whole_sessions_and_can_hide_points(tmp_path):

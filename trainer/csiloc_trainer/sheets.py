@@ -34,6 +34,8 @@ class _Sheet:
     scales: dict[str, float] = field(default_factory=dict)  # column -> its unit, in metres or seconds
     marks: set[str] = field(default_factory=set)  # decimal marks met so far
     doubtful: tuple[int, str] | None = None  # a number whose mark may separate thousands, with its line
+    has_decimals: bool = False  # a number whose mark cannot
+    has_hundreds: bool = False  # a whole number from 100 up, in a unit as small as millimetres
     spellings: dict[tuple[str, str], str] = field(default_factory=dict)
     folders: dict[Path, dict[str, list[Path]]] = field(default_factory=dict)
 
@@ -73,15 +75,20 @@ class Line:
             raise self.error(f"`{column}` is {text[:40]!r}; write a plain number, such as 1250.5")
         if mark := match[1] or match[2]:
             sheet.marks.add(mark)
-            if not sheet.doubtful and _MAYBE_THOUSANDS.fullmatch(text):
+            if not _MAYBE_THOUSANDS.fullmatch(text):
+                sheet.has_decimals = True
+            elif not sheet.doubtful:
                 sheet.doubtful = self.number, text
-            if sheet.doubtful and len(sheet.marks) > 1:
-                line, doubtful = sheet.doubtful
-                raise sheet.error(
-                    line,
-                    f"{doubtful} is ambiguous, as the numbers have both points and commas;"
-                    " use one decimal mark, and no thousands separator",
-                )
+        elif abs(value) >= 100 and sheet.scales[column] < 1:
+            sheet.has_hundreds = True
+        if sheet.doubtful and (len(sheet.marks) > 1 or (sheet.has_hundreds and not sheet.has_decimals)):
+            line, doubtful = sheet.doubtful
+            others = "have both points and commas" if len(sheet.marks) > 1 else "elsewhere have no decimals"
+            raise sheet.error(
+                line,
+                f"{doubtful} is ambiguous, as the numbers {others};"
+                " use one decimal mark, and no thousands separator",
+            )
         return value * sheet.scales[column]
 
     def file(self, column: str) -> Path:
@@ -110,7 +117,7 @@ def read_lines(path: Path, required: Sequence[str], optional: Sequence[str] = ()
     """The rows below the header, which is the first row that names all the `required` columns."""
     sheet, text = _Sheet(path), io.StringIO(_read_text(path), newline="")
     if not (found := find_header(text, required)):
-        raise CsilocError(f"{path} has no header row; begin it with one that names {', '.join(required)}")
+        raise _no_header(sheet, text, required)
     header_line, delimiter, header = found
     columns = _columns(sheet, header_line, header, [*required, *optional])
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -145,6 +152,19 @@ def find_header(lines: Iterator[str], required: Sequence[str]) -> tuple[int, str
             if set(required) <= set(names) and (delimiter != " " or len(required) > 1):
                 return number, delimiter, cells
     return None
+
+
+def _no_header(sheet: _Sheet, text: io.StringIO, required: Sequence[str]) -> CsilocError:
+    for column in required if len(required) > 1 else ():
+        text.seek(0)
+        if found := find_header(text, [column]):
+            line, _, header = found
+            lacking = next(name for name in required if name not in [_column(cell)[0] for cell in header])
+            units = ", ".join(_UNITS[lacking])
+            return sheet.error(
+                line, f"the header has no `{lacking}` column; its unit, if any, must be one of {units}"
+            )
+    return CsilocError(f"{sheet.path} has no header row; begin it with one that names {', '.join(required)}")
 
 
 def _read_text(path: Path) -> str:

@@ -1,8 +1,9 @@
 """DATA, as users give it, turned into takes: one transmitter's packets as all receivers heard them."""
 
 import hashlib
+import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from csiloc_proto.wire import WireError, to_frames
 from csiloc_trainer.interleave import first_times_ns, interleave
 from csiloc_trainer.tables import SurveyRow, is_table, read_survey, read_truth
 from csiloc_trainer.truth import TruthTrack
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +61,7 @@ def load_takes(
         groups: dict[tuple[str, str | None], list[SurveyRow]] = {}
         for row in read_survey(path) if is_table(path) else [SurveyRow(0, path, str(path))]:
             groups.setdefault((row.capture, row.transmitter or transmitter), []).append(row)
+        _warn_of_missing_receivers(path, groups.values())
         for (name, wanted), rows in groups.items():
             place = _place(path, rows)
             skipped: Counter[str] = Counter()
@@ -89,6 +93,23 @@ def input_files(paths: Iterable[Path]) -> Iterator[Path]:
         yield path
         for row in read_survey(path) if is_table(path) else ():
             yield from filter(None, (row.file, row.truth))
+
+
+def _warn_of_missing_receivers(table: Path, captures: Collection[Sequence[SurveyRow]]) -> None:
+    """A receiver may have been off. But an empty or mistyped `capture` looks just the same."""
+    named = [rows for rows in captures if all(row.receiver for row in rows)]
+    receivers = {row.receiver or "" for rows in named for row in rows}
+    if short := [rows for rows in named if len(rows) < len(receivers)]:
+        log.warning(
+            "warning: %s, line %d: capture '%s' has no file from %s (%d of %d captures lack one);"
+            " rows that heard the same packets need the same `capture`",
+            table,
+            short[0][0].line,
+            short[0][0].capture,
+            ", ".join(sorted(receivers.difference(row.receiver for row in short[0]))),
+            len(short),
+            len(captures),
+        )
 
 
 def _place(table: Path, rows: Sequence[SurveyRow]) -> SurveyRow:

@@ -9,6 +9,8 @@ from csiloc_proto.errors import CsilocError
 
 _MIN_COVERED = 0.9
 _SLACK_S = 2.0  # recording is started and stopped by hand, a little outside the track
+_FASTEST_M_S = 25.0  # on average, indoors; a slow walk in centimetres is past it
+_MOST_LEGS = 10_000
 _MAX_GAP_STEPS = 20  # a longer gap between rows is a drop-out, not a straight line
 
 
@@ -45,4 +47,10 @@ class TruthTrack:
             raise CsilocError(
                 f"{spans}; it must cover the capture, in seconds since the first packet "
                 "(the table's time_offset shifts a track that has its own clock)"
+            )
+        seconds = np.linspace(first_s, last_s, min(int(last_s - first_s), _MOST_LEGS) + 2)
+        legs_m = np.hypot(*(np.diff(np.interp(seconds, self.time_s, axis)) for axis in self.xy_m.T))
+        if (speed_m_s := legs_m.sum() / max(last_s - first_s, _SLACK_S)) > _FASTEST_M_S:
+            raise CsilocError(
+                f"{name} moves at {speed_m_s:.0f} m/s; give x and y in metres, or head them as in `x (mm)`"
             )
