@@ -1,5 +1,6 @@
 """The command line: the table of commands, and how a user's mistake is reported."""
 
+import io
 import logging
 import os
 import signal
@@ -30,6 +31,8 @@ for group in (demo, field, captures, models, charts, bus, outputs):
 
 def main() -> None:
     logging.basicConfig(format="%(message)s", level=logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show
     # Stopping a service unwinds it as Ctrl+C does, so that files and remote programs are cleaned up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -48,7 +48,9 @@ class BackPressure:
         while not self._publisher.wait_connected(_ASK_S) or len(self._latest) < readers:
             self._ask()
             if time.monotonic() - began > _LATECOMERS_S:
-                self._reporter.set("waiting", "for a locator or a recorder; `--readers 0` plays without one")
+                some = f"for readers: {len(self._latest)} of {readers} locators and recorders have answered"
+                none = "for a locator or a recorder; `--readers 0` plays without one"
+                self._reporter.set("waiting", some if self._latest else none)
                 self._reporter.tick()
         self._reporter.set("running")
         began = time.monotonic()

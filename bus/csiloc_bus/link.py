@@ -20,9 +20,9 @@ _LINGER_MS = 1000
 _PROBLEMS = {
     zmq.EVENT_HANDSHAKE_SUCCEEDED: None,
     zmq.EVENT_CONNECT_RETRIED: "no broker answers at {}; start `csiloc broker`",
-    zmq.EVENT_HANDSHAKE_FAILED_AUTH: "the broker at {} does not allow this key; see `csiloc keys`",
-    zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL: "the broker at {} has other keys than this host; check `keys`",
-    zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: "the broker at {} hung up; check that both ends have its keys",
+    zmq.EVENT_HANDSHAKE_FAILED_AUTH: "the broker at {} does not allow this key to {}; see `csiloc keys`",
+    zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL: "the broker at {} and this host must both use keys, or neither",
+    zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: "the broker at {} hung up; check `keys` and `broker.key` here",
 }
 
 
@@ -60,6 +60,7 @@ class Link:
     def __init__(self, settings: BusSettings, kind: int, port: int, options: dict[int, int]) -> None:
         self._address = address(settings.host, port)
         self._problem: str | None = f"the broker at {self._address} has not answered yet"
+        self._purpose = "read" if kind == zmq.SUB else "publish"
         self._handshake_failed = False
         # A context of its own, because only ending a context waits for the last messages to leave.
         self._context: zmq.Context[Socket] = zmq.Context()
@@ -97,7 +98,7 @@ class Link:
             retry = event == zmq.EVENT_CONNECT_RETRIED
             if not (retry and self._handshake_failed):  # a retry follows each refusal, and says less
                 text = _PROBLEMS[zmq.Event(event)]
-                self._problem = text and text.format(self._address)
+                self._problem = text and text.format(self._address, self._purpose)
             self._handshake_failed = not retry and self._problem is not None
         return self._problem
 

@@ -115,7 +115,7 @@ def source_keys(source: str) -> dict[str, Any]:
     if source.startswith("udp://"):
         return {"udp": source.removeprefix("udp://")}
     if not source.startswith("ssh://"):
-        return {"serial": source} if Path(source).is_char_device() else {"file": Path(source)}
+        return {"serial" if Path(source).is_char_device() else "file": Path(source)}
     try:
         url = urlsplit(source)
         port = url.port

@@ -7,6 +7,7 @@ import threading
 import time
 import tty
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -68,7 +69,7 @@ def esp32(_):
         os.write(board, b"I (80) wifi: a message\r\n" + logs.esp32(np.full(128, value - 1j), time_us))
 
     with repeating(send):
-        yield ReceiverSettings(serial=os.ttyname(port)), 1
+        yield ReceiverSettings(serial=Path(os.ttyname(port))), 1
     os.close(board)
     os.close(port)
 
@@ -104,7 +105,7 @@ def test_a_live_radio_reaches_the_bus_and_passes_doctor(tmp_path, radio):
 
 
 def test_a_port_that_cannot_be_opened_is_explained(tmp_path):
-    with agent(ReceiverSettings(serial=str(tmp_path / "ttyUSB0"))) as subscriber:
+    with agent(ReceiverSettings(serial=tmp_path / "ttyUSB0")) as subscriber:
         assert await_status(subscriber, lambda status: "check its cable" in status.detail).state == "failing"
     with socket.socket(type=socket.SOCK_DGRAM) as other:
         other.bind(("127.0.0.1", 0))

@@ -38,7 +38,7 @@ class ReceiverSettings(Login, frozen=True, kw_only=True):
     log: Text | None = None  # follow this file on the router, and do not start `program`
     file: Path | None = None
     from_start: bool = False  # also read what `log` or `file` holds already
-    serial: Text | None = None
+    serial: Path | None = None
     baud: Annotated[int, msgspec.Meta(gt=0, le=100_000_000)] = 921_600
     udp: Annotated[str, msgspec.Meta(pattern=r"\A[^:]+:\d{1,5}\Z")] | None = None
     format: Text | None = None  # without it, the content decides

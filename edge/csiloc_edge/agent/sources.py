@@ -20,7 +20,7 @@ def _byte_source(settings: ReceiverSettings) -> Source:
         piped = settings.file == STDIN or settings.file.is_fifo()
         return Pipe(settings.file) if piped else GrowingFile(settings.file, settings.from_start)
     if settings.serial:
-        return SerialPort(settings.serial, settings.baud)
+        return SerialPort(str(settings.serial), settings.baud)
     from csiloc_edge.agent.router import Router  # paramiko costs 20 MB
 
     return Router(settings)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from csiloc_bus.broker import forwarding
+from csiloc_bus.keys import BROKER
 from csiloc_bus.publisher import Publisher
 from csiloc_bus.settings import BusSettings
 from csiloc_bus.status import STATUS_PERIOD_S
@@ -33,6 +34,8 @@ def check_bus(bus: BusSettings, running: Mapping[str, Status]) -> Iterator[Findi
         problem = publisher.problem
     if not problem:
         yield Finding("ok", "bus", f"a broker is running at {where}")
+    elif running or (bus.keys and not (bus.keys / f"{BROKER}.key_secret").exists()):
+        yield Finding("FAIL", "bus", problem)  # a broker runs already, or this is not its host
     else:
         try:
             with forwarding(bus), Publisher(bus) as publisher:

@@ -31,6 +31,8 @@ def check_hearing(
         return
     if hearing.unlisted:
         yield _strangers(name, hearing.unlisted, only=not hearing.parcels)
+        if not hearing.parcels:
+            return
     live = [(at_s, parcel) for at_s, parcel in hearing.parcels if parcel.origin != "replay"]
     if hearing.parcels and not live:
         text = (
@@ -43,7 +45,9 @@ def check_hearing(
         parcels = [each for at_s, each in live if each.frames.transmitter == transmitter and at_s > start_s]
         subject, flies = f"{name} hears {transmitter}", transmitter in flying
         if not parcels:
-            yield unfit_for_flight(flies, subject, "no packets; check its `mac`, and that it is sending")
+            yield unfit_for_flight(
+                flies, subject, "no packets; check that it is sending, and how the site names it"
+            )
             continue
         shapes: Counter[tuple[RadioSetup, int]] = Counter()
         for parcel in parcels:
