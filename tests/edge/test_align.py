@@ -137,7 +137,7 @@ def test_after_a_restart_of_all_receivers_the_values_of_their_clocks_change_noth
         a, b = (heard(name, sent, s, loss=0, during=(4, 6), epoch=1) for name, s in clocks.items())
         # The receiver that starts the new timeline has missed packets that the other has.
         rows, _, skipped = align(
-            arriving(before, 1) + [a[:1], b[3:4], a[1:4], *arriving([a[4:], b[4:]], 1)], "ab"
+            [*arriving(before, 1), a[:1], b[3:4], a[1:4], *arriving([a[4:], b[4:]], 1)], "ab"
         )
         results.append((rows.tolist(), skipped))
     assert results[0] == results[1]
