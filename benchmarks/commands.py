@@ -1,6 +1,7 @@
 """Whole commands and the Python API, on a usual input and on ten times as much."""
 
 import statistics
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -9,8 +10,11 @@ from pathlib import Path
 
 import csiloc
 from benchmarks.table import Row, show
+from csiloc.playlist import playlist
+from csiloc_proto.recording import RecordingWriter
 from csiloc_sim import DEMO_MODEL
 from csiloc_sim.survey import free_flight, write_survey
+from tests.support.load import Rig
 from tests.support.processes import csiloc as command
 
 SECONDS = (30, 300)  # of flight, at 20 packets/s and three receivers
@@ -25,12 +29,28 @@ def median_s(job: Callable[[], object], runs: int) -> float:
     return statistics.median(times_s)
 
 
-def jobs(folder: Path, seconds: int) -> dict[str, Callable[[], object]]:
+def recorded(table: Path) -> Path:
+    """As a live run would record it, with a message for each frame."""
+    with (path := table.with_suffix(".mcap")).open("wb") as file:
+        writer = RecordingWriter(file)
+        for time_ns, message in playlist([table], 1.0, None, None, False):
+            writer.add(time_ns, message)
+        writer.finish()
+    return path
+
+
+def jobs(rig: Rig, seconds: int) -> dict[str, Callable[[], object]]:
+    folder = rig.folder
     table = write_survey(folder / f"flight{seconds}.csv", free_flight(seconds))
     log, run = table.with_suffix("") / "flight-south.dat", partial(partial, command, cwd=folder)
+    recording = recorded(table)
     return {
         "`info`": run("info", log),
         "`export`": run("export", log, "-o", "out.npz"),
+        "`export` to CSV": run("export", log, "-o", "frames.csv"),
+        "`info` on a recording": run("info", recording),
+        "`locate` on a recording": run("locate", DEMO_MODEL, recording, "-o", "out.csv"),
+        "`replay --speed 0` through a locator": run("replay", recording, "--speed", 0),
         "`locate`": run("locate", DEMO_MODEL, table, "-o", "out.csv"),
         "`locate --raw`": run("locate", DEMO_MODEL, table, "-o", "out.csv", "--raw"),
         "`evaluate --report`": run("evaluate", DEMO_MODEL, table, "--report", "out.html"),
@@ -39,8 +59,11 @@ def jobs(folder: Path, seconds: int) -> dict[str, Callable[[], object]]:
 
 
 def measure() -> list[Row]:
-    with tempfile.TemporaryDirectory() as folder:
-        small, large = (jobs(Path(folder), seconds) for seconds in SECONDS)
+    with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
+        rig.start("broker", stderr=subprocess.DEVNULL)
+        rig.start("locator", stderr=subprocess.DEVNULL)
+        rig.ready("locator")
+        small, large = (jobs(rig, seconds) for seconds in SECONDS)
         help_s, info_s = median_s(partial(command, "--help"), 9), median_s(small["`info`"], 9)
         rows = [
             Row("`csiloc --help`", f"{help_s:.2f} s", "", "≤ 0.3 s", help_s <= 0.3),

@@ -16,7 +16,7 @@ from csiloc.reading import read
 from csiloc_proto.formats.registry import new_decoder
 from tests.support import logs
 
-SIZES = (500, 20_000)
+SIZES = (500, 2000, 20_000)
 KINDS = 200  # distinct records, which the logs repeat in random order
 PAYLOAD = b"\x88\x01" + b"\x02" * 22 + b"\xaa" * 1016  # as long as sendData's
 REPEATS = 9

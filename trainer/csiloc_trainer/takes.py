@@ -16,7 +16,7 @@ from csiloc_proto.formats.causes import OTHER_TRANSMITTER
 from csiloc_proto.frames import Frames
 from csiloc_proto.messages import Csi, End
 from csiloc_proto.recording import is_recording, read_recording
-from csiloc_proto.wire import WireError, to_frames
+from csiloc_proto.wire import to_frames
 from csiloc_trainer.interleave import first_times_ns, interleave
 from csiloc_trainer.tables import SurveyRow, is_table, read_survey, read_truth
 from csiloc_trainer.truth import TruthTrack
@@ -156,11 +156,8 @@ def _recorded(row: SurveyRow, wanted: str | None, skipped: Counter[str]) -> list
     heard: set[str] = set()
     for log_ns, message in read_recording(row.file, skipped):
         if isinstance(message, Csi) and row.receiver in (None, message.receiver):
-            try:
-                parts[-1].append((log_ns, to_frames(message)))
-                heard.add(message.transmitter)
-            except WireError:
-                skipped["malformed message"] += 1
+            parts[-1].append((log_ns, to_frames(message)))
+            heard.add(message.transmitter)
         elif isinstance(message, End) and heard.intersection(message.transmitters or heard):
             parts.append([])
             heard = set()
