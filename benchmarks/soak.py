@@ -32,12 +32,14 @@ def measure(minutes: float = 20) -> list[Row]:
                     for name, process in rig.processes.items():
                         sizes_mb[name].append(psutil.Process(process.pid).memory_info().rss / 1e6)
         unlocated, recorder = missed(rig, rig.written), rig.statuses["recorder"]
+        causes = rig.statuses["locator"].skipped
         unrecorded = rig.written - recorder.handled + sum(recorder.skipped.values())
     spreads = {name: max(sizes) / min(sizes) - 1 for name, sizes in sizes_mb.items()}
     return [
         Row(
             f"Soak: {minutes:g} minutes, {rig.written:,} frames",
-            f"{unlocated} not located, {unrecorded} not recorded, {rig.subscriber.lost} messages lost",
+            f"{unlocated} not located{f' {causes}' if causes else ''}, "
+            f"{unrecorded} not recorded, {rig.subscriber.lost} messages lost",
             "",
             "nothing lost",
             unlocated == unrecorded == rig.subscriber.lost == 0,

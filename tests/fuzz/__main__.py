@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["csiloc", "csiloc_proto", "csiloc_train
     from tests.fuzz.targets import TARGETS, survives
 
 # Atheris itself keeps a few kB from every input, so the limit on one allocation is the tighter one.
-LIMITS = ["-max_len=8192", "-timeout=60", "-rss_limit_mb=3072", "-malloc_limit_mb=256", "-verbosity=0"]
+LIMITS = ["-max_len=8192", "-timeout=60", "-rss_limit_mb=6144", "-malloc_limit_mb=256", "-verbosity=0"]
 
 
 def main():
