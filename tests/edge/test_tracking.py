@@ -133,6 +133,14 @@ def test_batches_of_1_7_and_1000_give_the_same_positions(rate_hz):
         np.testing.assert_allclose(*points, atol=1e-3)
 
 
+@pytest.mark.parametrize("rate_hz, wait_s", [(100, 0.01), (700, 0.05)])
+def test_a_stalled_receiver_is_given_longer_in_a_flood(rate_hz, wait_s):
+    locator, slices = Locator(model(), LocatorSettings()), interleave(logs(flight(), 2, rate_hz=rate_hz))
+    locator.push(batch for batch in slices if batch.receiver != "east" or batch.time_ns[0] < 1.9e9)
+    assert locator.waiting_for
+    assert locator.wait_s == pytest.approx(wait_s)
+
+
 def test_a_position_never_depends_on_later_packets():
     slices = interleave(logs(flight(), 6))
     whole, start = track(slices), track(slices[:90])[:-3]

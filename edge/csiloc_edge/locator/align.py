@@ -23,6 +23,7 @@ UNNUMBERED_WINDOW_NS = 10_000_000
 MAX_LAG_NS = 500_000_000  # a receiver this far behind the others is not waited for
 _HISTORY_NS = 1_000_000_000
 _HISTORY_PACKETS = SEQUENCE_MODULUS // 2  # so that history never holds a whole wrap
+_FLOOD_PACKETS = 300  # in that history
 _MISSES_UNTIL_ABSENT = 3
 _DOUBTS_UNTIL_UNTIED = 4
 _QUICKEST_WRAP_NS = 200_000_000  # at 20,000 packets a second
@@ -98,6 +99,11 @@ class Aligner:
     def held(self) -> tuple[int, int] | None:
         """Epoch and time of the newest packet that is waiting for a receiver."""
         return (self._epoch, self._pending[-1].time_ns) if self._pending else None
+
+    @property
+    def flooded(self) -> bool:
+        """Whether packets come so fast that a receiver's next frame soon shows that it has missed one."""
+        return len(self._history) > _FLOOD_PACKETS
 
     def push(self, receiver: int, frames: Frames) -> None:
         clock = self._clocks[receiver]

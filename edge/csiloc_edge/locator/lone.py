@@ -13,6 +13,7 @@ class LoneAligner:
     """Gives what `Aligner` gives for one receiver, without visiting each frame."""
 
     held = None
+    flooded = False
 
     def __init__(self) -> None:
         self.ready: tuple[int, int] | None = None

@@ -18,6 +18,7 @@ from csiloc_proto.messages import Features, Likelihood, Position
 Token = tuple[tuple[str, int, int], ...]  # transmitter, epoch and time of packets being held
 
 _BLOCK_FRAMES = 512  # bounds the memory that one large batch takes
+_FLOOD_PATIENCE = 5
 _MISMATCH_EVERY_NS = 1_000_000_000
 
 
@@ -64,6 +65,16 @@ class Locator:
     def waiting_for(self) -> Token | None:
         """Names the packets whose positions wait for a missing receiver. Pass it to `expire` later."""
         return tuple((name, *held) for name, f in self._holding.items() if (held := f.aligner.held)) or None
+
+    @property
+    def wait_s(self) -> float:
+        """How long those are worth waiting for.
+
+        In a flood, a lost packet needs no wait, since the next one shows the loss. A receiver that is silent
+        then has stalled, and its frames will come.
+        """
+        flooded = all(follower.aligner.flooded for follower in self._holding.values())
+        return self._settings.wait_s * (_FLOOD_PATIENCE if flooded else 1)
 
     def expire(self, token: Token) -> list[Position]:
         followers = []

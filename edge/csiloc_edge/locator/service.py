@@ -115,7 +115,7 @@ class _Lane:
         if not (token := self._timely and self._locator.waiting_for):
             self._waits.clear()
         elif not self._waits or token != self._waits[-1][1]:
-            self._waits.append((began + self._settings.wait_s, token))
+            self._waits.append((began + self._locator.wait_s, token))
         # Processor time, or a busy host would shrink the turns, and short turns cost more for each frame.
         self.backlog.took(self._reporter.handled - handled, time.thread_time() - began_cpu_s)
 
