@@ -131,6 +131,7 @@ def test_a_truth_track_that_cannot_be_followed_is_refused(table, rows, words):
     ("text", "words"),
     [
         ('time (ms),x,y\n950,1,1\n"1,000",1,1', "line 3: 1,000 .* thousands"),
+        ('time,x (mm),y (mm)\n0,"1,250",900\n1,990,910', "line 2: 1,250 .* thousands"),
         ('time,x (mm),y (mm)\n0,"1,250",900\n1,"1,260",910', "line 2: 1,250 .* thousands"),
         ("time,x (ft),y (ft)\n0,1,1\n1,1,1", "line 1: .* no `x` column; its unit"),
         ("time,x\n0,1\n1,1", "line 1: .* no `y` column"),
@@ -139,6 +140,11 @@ def test_a_truth_track_that_cannot_be_followed_is_refused(table, rows, words):
 def test_thousands_and_unknown_units_are_named(table, text, words):
     with pytest.raises(CsilocError, match=words):
         read_truth(table(text))
+
+
+def test_whole_milliseconds_cast_no_doubt_on_three_decimals_in_metres(table):
+    track = read_truth(table("time (ms),x,y\n100,1.250,2.500\n200,1.260,2.510"))
+    assert track.xy_m.tolist() == [[1.25, 2.5], [1.26, 2.51]]
 
 
 def test_anchors_are_read_with_or_without_a_capture(table):

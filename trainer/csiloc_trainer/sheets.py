@@ -33,9 +33,12 @@ class _Sheet:
     path: Path
     scales: dict[str, float] = field(default_factory=dict)  # column -> its unit, in metres or seconds
     marks: set[str] = field(default_factory=set)  # decimal marks met so far
-    doubtful: tuple[int, str] | None = None  # a number whose mark may separate thousands, with its line
-    has_decimals: bool = False  # a number whose mark cannot
-    has_hundreds: bool = False  # a whole number from 100 up, in a unit as small as millimetres
+    # Per column, the first number whose mark may separate thousands, with its line.
+    doubtful: dict[str, tuple[int, str]] = field(default_factory=dict)
+    has_decimals: bool = False  # whether some number's mark cannot
+    hundreds: set[str] = field(
+        default_factory=set
+    )  # columns in a small unit, with a whole number from 100 up
     spellings: dict[tuple[str, str], str] = field(default_factory=dict)
     folders: dict[Path, dict[str, list[Path]]] = field(default_factory=dict)
 
@@ -77,12 +80,16 @@ class Line:
             sheet.marks.add(mark)
             if not _MAYBE_THOUSANDS.fullmatch(text):
                 sheet.has_decimals = True
-            elif not sheet.doubtful:
-                sheet.doubtful = self.number, text
+            else:
+                sheet.doubtful.setdefault(column, (self.number, text))
         elif abs(value) >= 100 and sheet.scales[column] < 1:
-            sheet.has_hundreds = True
-        if sheet.doubtful and (len(sheet.marks) > 1 or (sheet.has_hundreds and not sheet.has_decimals)):
-            line, doubtful = sheet.doubtful
+            sheet.hundreds.update(("x", "y") if column in ("x", "y") else (column,))
+        if suspects := [
+            number
+            for name, number in sheet.doubtful.items()
+            if len(sheet.marks) > 1 or (name in sheet.hundreds and not sheet.has_decimals)
+        ]:
+            line, doubtful = suspects[0]
             others = "have both points and commas" if len(sheet.marks) > 1 else "elsewhere have no decimals"
             raise sheet.error(
                 line,
